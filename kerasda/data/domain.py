@@ -1,0 +1,150 @@
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from kerasda.data import images
+from kerasda.data.classes import match_classes
+from kerasda.data.storage import stack
+from kerasda_runtime import Size, map_ahead
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Domain:
+    """Inputs from one place, with their labels if they have any.
+
+    Attributes:
+        inputs: Paths of image files, or an array with one input a row.
+        labels: Class indices, one-hot rows or regression targets.
+        class_names: What each class index stands for, if known.
+        name: Where the data came from, for messages.
+        why_unlabelled: What to say if labels turn out to be needed.
+        reread: For a dataset, reads it again, so that its random augmentation is fresh.
+    """
+
+    inputs: list[Path] | np.ndarray
+    labels: np.ndarray | None = None
+    class_names: list[str] | None = None
+    name: str = "the data"
+    why_unlabelled: str = "it has no labels"
+    reread: Callable[[], Domain] | None = None
+    _decoded: dict[Size, np.ndarray] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not len(self):
+            raise ValueError(f"{self.name} is empty")
+        if self.labels is not None and len(self.labels) != len(self):
+            raise ValueError(f"{self.name} has {len(self)} inputs but {len(self.labels)} labels")
+
+    @classmethod
+    def from_names(cls, inputs: list[Path] | np.ndarray, names: Sequence[str], name: str) -> Domain:
+        """A domain whose labels are given as one class name an input."""
+        distinct = sorted(set(names))
+        if all(each.isdecimal() for each in distinct):
+            distinct.sort(key=int)
+        indices = {each: index for index, each in enumerate(distinct)}
+        return cls(inputs, np.array([indices[each] for each in names]), distinct, name)
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __repr__(self) -> str:
+        classes = f", {len(self.class_names)} classes" if self.class_names else ""
+        return f"<Domain {self.name}: {len(self)} inputs{classes}>"
+
+    def pixels(self, size: Size) -> np.ndarray:
+        """The images as uint8 RGB `[N, *size, 3]`. Each size is decoded once."""
+        if size not in self._decoded:
+            self._decoded[size] = images.decode(self.inputs, size, self.name)
+        return self._decoded[size]
+
+    @cached_property
+    def digests(self) -> list[bytes]:
+        """A hash of each input's content."""
+
+        def digest(item: Path | np.ndarray) -> bytes:
+            content = item.read_bytes() if isinstance(item, Path) else item.tobytes()
+            return hashlib.sha256(content).digest()
+
+        return [digest(item) for item in self.inputs]
+
+    @property
+    def input_names(self) -> list[str]:
+        if isinstance(self.inputs, list):
+            return [str(path) for path in self.inputs]
+        return [f"{self.name}[{index}]" for index in range(len(self))]
+
+    def take(self, indices: Sequence[int] | np.ndarray) -> Domain:
+        """The inputs at some positions, as a domain."""
+        rows = np.asarray(indices, int)
+
+        def select(array: np.ndarray) -> np.ndarray:
+            return stack(array[rows[at : at + 256]] for at in range(0, len(rows), 256))
+
+        return replace(
+            self,
+            inputs=[self.inputs[row] for row in rows]
+            if isinstance(self.inputs, list)
+            else select(self.inputs),
+            labels=None if self.labels is None else self.labels[rows],
+            reread=None,
+            _decoded={size: select(pixels) for size, pixels in self._decoded.items()},
+        )
+
+    def sample(self, count: int, seed: int = 0) -> Domain:
+        """Up to `count` inputs, drawn at random."""
+        return self.take(np.random.default_rng(seed).permutation(len(self))[:count])
+
+    def unlabelled(self) -> Domain:
+        """Without labels, and with files in an order that owes nothing to names or folders."""
+        domain = self
+        if isinstance(self.inputs, list):
+            order = sorted(range(len(self)), key=self.digests.__getitem__)
+            if order != list(range(len(self))):
+                domain = self.take(order)
+        return replace(domain, labels=None, class_names=None)
+
+    def required_labels(self) -> np.ndarray:
+        if self.labels is None:
+            raise ValueError(f"{self.name} needs labels here, but {self.why_unlabelled}")
+        return self.labels
+
+    def with_classes(self, class_names: list[str] | None = None) -> Domain:
+        """With labels as indices into `class_names`, by default this domain's own classes."""
+        labels = self.required_labels()
+        if labels.ndim == 2:
+            width = labels.shape[1]
+            if width > 1 and class_names and width != len(self.class_names or class_names):
+                raise ValueError(
+                    f"{self.name} has one-hot labels for {width} classes, not {len(class_names)}"
+                )
+            labels = labels.argmax(axis=1) if width > 1 else labels[:, 0]
+        else:
+            width = 0
+        if labels.ndim != 1 or (labels < 0).any() or (labels % 1 != 0).any():
+            raise ValueError(
+                f"The labels of {self.name} are not class indices or one-hot rows. "
+                "For regression, pass a `head` and compile with a loss."
+            )
+        labels = labels.astype(np.int32)
+        own = self.class_names or [str(index) for index in range(max(labels.max() + 1, width))]
+        if class_names is None or class_names == own:
+            return replace(self, labels=labels, class_names=own)
+        if not self.class_names and (width > 1 or not "".join(class_names).isdecimal()):
+            own[: len(class_names)] = class_names  # Bare numbers are positions among the classes.
+        present, positions = np.unique(labels, return_inverse=True)
+        matches = match_classes([own[index] for index in present], class_names, self.name)
+        return replace(self, labels=np.int32(matches)[positions], class_names=class_names)
+
+    def readable(self) -> tuple[Domain, list[str]]:
+        """Without the image files that cannot be read, and what is wrong with each of those."""
+        if not isinstance(self.inputs, list):
+            return self, []
+        faults = list(map_ahead(images.fault_of, self.inputs))
+        good = [index for index, fault in enumerate(faults) if fault is None]
+        return self.take(good), [fault for fault in faults if fault]

@@ -1,0 +1,74 @@
+"""The adaptation methods. Each is a `keras.Model`; `Method` documents what they share."""
+
+from kerasda.methods.adabn import AdaBN
+from kerasda.methods.adda import ADDA
+from kerasda.methods.base import Method
+from kerasda.methods.cdan import CDAN
+from kerasda.methods.conv_m import ConvMDA
+from kerasda.methods.coral import DeepCORAL
+from kerasda.methods.dah import DAH
+from kerasda.methods.dan import DAN
+from kerasda.methods.dann import DANN
+from kerasda.methods.ddc import DDC
+from kerasda.methods.domain_confusion import DomainConfusion
+from kerasda.methods.drcn import DRCN
+from kerasda.methods.jan import JAN
+from kerasda.methods.mcc import MCC
+from kerasda.methods.mcd import MCD
+from kerasda.methods.mdd import MDD
+from kerasda.methods.rman import RMAN
+from kerasda.methods.rtn import RTN
+from kerasda.methods.shot import SHOT
+from kerasda.methods.so_hot import SoHoT
+from kerasda.methods.source_only import SourceOnly
+from kerasda.methods.two_stream import TwoStream
+
+METHODS: dict[str, type[Method]] = {
+    "source_only": SourceOnly,
+    "ddc": DDC,
+    "dan": DAN,
+    "coral": DeepCORAL,
+    "domain_confusion": DomainConfusion,
+    "dann": DANN,
+    "rman": RMAN,
+    "rtn": RTN,
+    "dah": DAH,
+    "conv_m": ConvMDA,
+    "drcn": DRCN,
+    "so_hot": SoHoT,
+    "two_stream": TwoStream,
+    "cdan": CDAN,
+    "jan": JAN,
+    "adda": ADDA,
+    "mcd": MCD,
+    "mdd": MDD,
+    "mcc": MCC,
+    "adabn": AdaBN,
+    "shot": SHOT,
+}
+
+__all__ = [
+    "ADDA",
+    "CDAN",
+    "DAH",
+    "DAN",
+    "DANN",
+    "DDC",
+    "DRCN",
+    "JAN",
+    "MCC",
+    "MCD",
+    "MDD",
+    "METHODS",
+    "RMAN",
+    "RTN",
+    "SHOT",
+    "AdaBN",
+    "ConvMDA",
+    "DeepCORAL",
+    "DomainConfusion",
+    "Method",
+    "SoHoT",
+    "SourceOnly",
+    "TwoStream",
+]

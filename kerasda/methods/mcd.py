@@ -1,0 +1,69 @@
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+from keras import ops
+
+from kerasda import losses
+from kerasda.losses.common import as_rows
+from kerasda.methods import parts
+from kerasda.methods.base import Method, Objectives
+from kerasda.types import Batch, Shape, Tensor, Terms
+
+
+@keras.saving.register_keras_serializable(package="kerasda")
+class MCD(Method):
+    """Maximum classifier discrepancy (Saito et al., 2018).
+
+    Two classifiers read the bottleneck; `d` is the mean absolute difference of their predictions
+    on the target. In turn, the classifiers minimize `task - weight * d` and the encoder minimizes
+    `task + weight * d`. The paper updates the encoder for the task and for `d` in separate
+    passes; ours share one. The model predicts with the first classifier.
+
+    Args:
+        rival: The second classifier: a model from the bottleneck to class logits.
+        weight: Of the discrepancy.
+        *args, **kwargs: See `Method`.
+    """
+
+    needs_classes = True
+
+    def __init__(
+        self, *args: Any, rival: keras.Model | None = None, weight: float = 1.0, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.rival = rival
+        self.weight = weight
+
+    def build_parts(self, shapes: dict[str, Shape]) -> None:
+        self.rival = self.rival or parts.perceptron(shapes["logits"][-1], (256,), "rival")
+        self.rival(keras.Input(shapes["bottleneck"][1:]))
+
+    def objectives(self) -> Objectives:
+        return {
+            "encoder": self.network.encoder_weights,
+            "classifiers": self.network.classifier.trainable_weights + self.rival.trainable_weights,
+        }
+
+    def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
+        self.network(*batch.values())
+        task, discrepancy = self._compare(batch)
+        yield "classifiers", {"task_loss": task, "discrepancy_loss": -discrepancy}
+
+        task, discrepancy = self._compare(batch)
+        yield "encoder", {"task_loss": task, "discrepancy_loss": discrepancy}
+
+    def _compare(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Both classifiers' task loss and weighted discrepancy, under their current weights."""
+        bottlenecks = [view["bottleneck"] for view in batch.values()]
+        first, second = (
+            {
+                role: batch[role] | {"outputs": ops.softmax(as_rows(logits))}
+                for role, logits in zip(batch, parts.run_together(each, *bottlenecks), strict=True)
+            }
+            for each in (self.network.classify, self.rival)
+        )
+        task = self.task_terms(first)["task_loss"] + self.task_terms(second)["task_loss"]
+        gap = losses.classifier_discrepancy(first["target"]["outputs"], second["target"]["outputs"])
+        # Times the class count, or the mean over classes would fade as they grow in number.
+        return task, self.weight * self.schedule.ramp() * self.num_classes * gap

@@ -1,0 +1,75 @@
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import keras
+from keras import ops
+
+from kerasda import losses
+from kerasda.losses.common import as_rows, gram, unit_length
+from kerasda.methods import parts
+from kerasda.methods.base import Method, Objectives
+from kerasda.training.feed import Feed
+from kerasda.types import Batch, Shape, Tensor, Terms
+
+
+@keras.saving.register_keras_serializable(package="kerasda")
+class SHOT(Method):
+    """Source hypothesis transfer (Liang et al., 2020): adapts without seeing the source.
+
+    The warm-up trains on the source. Then the classifier is fixed, and on the target alone the
+    encoder minimizes `mean H(p) - H(mean p) + weight * CE(pseudo-labels)`. An input's pseudo-label
+    is the nearest of the class centroids, which are found again after each epoch. The second term
+    presumes that the target's classes are about equally common.
+
+    Given a trained `backbone` and `head`, call `fit(target=...)` with no source at all.
+
+    Args:
+        weight: Of the pseudo-label term.
+        *args, **kwargs: See `Method`.
+    """
+
+    needs_classes = True
+    adapts_on = ("target", "target_labelled")
+    requires = ("target",)
+    objective_rates: ClassVar[dict[str, float]] = {"encoder": 0.3}
+
+    def __init__(self, *args: Any, weight: float = 0.3, warmup: float = 0.5, **kwargs: Any) -> None:
+        super().__init__(*args, warmup=warmup, **kwargs)
+        self.weight = weight
+        self.has_new_head = self.head is None
+
+    def build_parts(self, shapes: dict[str, Shape]) -> None:
+        shape = (shapes["logits"][-1], shapes["bottleneck"][-1])
+        self.centroids = self.add_weight(shape, "zeros", trainable=False, autocast=False)
+
+    def prepare(self, feed: Feed) -> None:
+        if "source" not in feed and self.has_new_head and not int(self.schedule.step):
+            raise ValueError("SHOT needs a source, or a `head` that was trained on one")
+
+    def on_adaptation_begin(self, feed: Feed) -> None:
+        self.refresh(feed)
+
+    def refresh(self, feed: Feed) -> None:
+        target = feed["target"].sample(parts.SAMPLE_ROWS)
+        features, membership = self.network.infer(target, ["bottleneck", "outputs"])
+        features = unit_length(features)
+        for _ in range(2):  # From soft predictions, then from the hard assignments that follow.
+            self.centroids.assign(unit_length(ops.matmul(ops.transpose(membership), features)))
+            membership = self._pseudo_labels(features)
+
+    def _pseudo_labels(self, features: Tensor) -> Tensor:
+        return ops.one_hot(ops.argmax(gram(features, self.centroids), axis=1), self.num_classes)
+
+    def objectives(self) -> Objectives:
+        return {"encoder": self.network.encoder_weights}
+
+    def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
+        self.network(*batch.values())
+        target = batch["target"]
+        wanted = self._pseudo_labels(as_rows(target["bottleneck"]))
+        terms = {
+            "entropy_loss": ops.mean(losses.entropy(target["outputs"])),
+            "diversity_loss": -losses.entropy(ops.mean(target["outputs"], axis=0)),
+            "pseudo_label_loss": self.weight * losses.soft_crossentropy(wanted, target["logits"]),
+        }
+        yield "encoder", terms | (self.task_terms(batch) if "target_labelled" in batch else {})

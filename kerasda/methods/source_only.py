@@ -1,0 +1,14 @@
+import keras
+
+from kerasda.methods.base import Method
+
+
+@keras.saving.register_keras_serializable(package="kerasda")
+class SourceOnly(Method):
+    """No adaptation: the baseline that every method is measured against.
+
+    It never sees an unlabelled target input. A `target` only sets the length of an epoch, so that
+    it takes as many steps as the method it is compared with. Arguments are those of `Method`.
+    """
+
+    requires = ("source",)

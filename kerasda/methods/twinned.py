@@ -1,0 +1,39 @@
+import keras
+
+from kerasda.methods.base import Method
+from kerasda.training import graph
+from kerasda.training.feed import Feed
+from kerasda.types import Shape
+
+
+class Twinned(Method):
+    """The base of methods whose target has a network of its own, up to a shared classifier.
+
+    The target's starts as a copy of the source's when the warm-up ends.
+    """
+
+    def build_parts(self, shapes: dict[str, Shape]) -> None:
+        self.target_backbone = graph.twin(self.backbone)
+        self.target_head = graph.twin(self.head, shared=self.network.classifier)
+        self.target_head(self.target_backbone(self.network.inputs))
+        self._copy_to_target()
+
+    def target_parts(self) -> tuple[keras.Model, keras.Model]:
+        return self.target_backbone, self.target_head
+
+    def connect(self) -> None:
+        for source, target in zip(self.network.calls, self.target_network.calls, strict=True):
+            if isinstance(source.layer, keras.Layer):
+                target.layer.trainable = source.layer.trainable
+        super().connect()
+
+    def on_adaptation_begin(self, feed: Feed) -> None:
+        self._copy_to_target()
+
+    def refresh(self, feed: Feed) -> None:
+        if int(self.schedule.step) <= int(self.schedule.adaptation_step):
+            self._copy_to_target()  # So that validation and checkpoints follow the warm-up.
+
+    def _copy_to_target(self) -> None:
+        self.target_backbone.set_weights(self.backbone.get_weights())
+        self.target_head.set_weights(self.head.get_weights())

@@ -1,0 +1,1 @@
+"""The machinery under `kerasda.methods.Method`. Nothing here is public."""

@@ -1,0 +1,146 @@
+"""Turns whatever a user passes as data into the arrays that a model's backbone takes."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+
+from kerasda import backbones
+from kerasda.data import Domain, images, load
+from kerasda.data.arrays import from_arrays
+from kerasda.data.pipelines import is_pipeline, read_pipeline
+from kerasda.data.storage import slices, stack
+from kerasda.types import Shape
+
+Range = tuple[float, float]
+PIXELS = (0.0, 255.0)
+DEFAULT_SIDE = 224  # For image files, when a backbone takes any size.
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def as_domain(
+    data: Any,
+    name: str,
+    rank: int | None = None,
+    size: tuple[int, int] | None = None,
+    limit: int | None = None,
+) -> Domain:
+    """Reads any kind of data. See `read_pipeline` for the other arguments."""
+    if isinstance(data, Domain):
+        return data
+    if isinstance(data, str | os.PathLike):
+        return load(data)
+    if is_pipeline(data):
+        return read_pipeline(data, name, rank, size, limit)
+    if isinstance(data, tuple) and len(data) in (1, 2):
+        return from_arrays(data[0], data[1] if len(data) == 2 else None, name)
+    return from_arrays(data, name=name)
+
+
+def shape_of(model: keras.Model) -> Shape | None:
+    """The shape of one input, if the model declares it."""
+    inputs = getattr(model, "inputs", None)
+    return tuple(inputs[0].shape[1:]) if inputs else None
+
+
+def guess_range(array: np.ndarray) -> Range | None:
+    """Which of the usual ranges some images are in."""
+    lowest, highest = array.min(), array.max()
+    if array.dtype == np.uint8 or (lowest >= 0 and 32 < highest <= 255):
+        return PIXELS
+    if lowest >= -1.001 and highest <= 1.001:
+        return (0.0, 1.0) if lowest >= -0.001 else (-1.0, 1.0)
+    return None
+
+
+@dataclass
+class InputFormat:
+    """What a backbone takes.
+
+    Attributes:
+        shape: Of one input; `None`, or with `None` in it, where the backbone does not say.
+        value_range: What black and white are, if the inputs are images and it is known.
+        named: Whether it is one of our backbones, which take any image and resize it.
+    """
+
+    shape: Shape | None
+    value_range: Range | None
+    named: bool
+
+    @classmethod
+    def of(
+        cls, backbone: keras.Model, shape: Shape | None, value_range: Range | None
+    ) -> "InputFormat":
+        named = backbones.preset_of(backbone) is not None
+        return cls(shape or shape_of(backbone), PIXELS if named else value_range, named)
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    def domain(self, data: Any, name: str, limit: int | None = None) -> Domain:
+        size = self.shape[:2] if self.named and self.shape else None
+        return as_domain(data, name, self.rank, size, limit)
+
+    def arrays(self, domain: Domain) -> np.ndarray:
+        if self.named or isinstance(domain.inputs, list):
+            return self._from_pixels(domain)
+        array = domain.inputs
+        if array.dtype == np.float64:
+            array = array.astype(np.float32)
+        if self.shape is None:
+            return array
+        if array.ndim == len(self.shape) and self.shape[-1] == 1:
+            array = array[..., None]
+        if array.ndim - 1 != len(self.shape) or any(
+            wanted not in (None, given)
+            for wanted, given in zip(self.shape, array.shape[1:], strict=True)
+        ):
+            if array.dtype == np.uint8 and images.is_image(self.shape):
+                return self._from_pixels(domain)
+            raise ValueError(
+                f"The backbone takes inputs of shape {self.shape}, "
+                f"but those of {domain.name} are {array.shape[1:]}"
+            )
+        if images.is_image(self.shape) and self.value_range:
+            self._check_range(array, domain.name)
+        return array
+
+    def _check_range(self, array: np.ndarray, name: str) -> None:
+        found = guess_range(array)
+        if self.value_range and found and array.any() and found[1] != self.value_range[1]:
+            raise ValueError(
+                "The model takes images in {:g}..{:g}, but {} has them in {:g}..{:g}".format(
+                    *self.value_range, name, *found
+                )
+            )
+
+    def _from_pixels(self, domain: Domain) -> np.ndarray:
+        shape = self.shape or (None, None, 3)
+        if len(shape) != 2 and not images.is_image(shape):
+            raise ValueError(f"{domain.name} holds images, but the backbone takes shape {shape}")
+        pixels = domain.pixels((shape[0] or DEFAULT_SIDE, shape[1] or DEFAULT_SIDE))
+        black, white = self.value_range or PIXELS
+        if shape[2:] == (3,) and (black, white) == PIXELS:
+            return pixels
+        channels = {(3,): np.eye(3, dtype=np.float32), (1,): LUMA[:, None], (): LUMA}[shape[2:]]
+        weights = channels * np.float32((white - black) / 255)
+        return stack(chunk @ weights + np.float32(black) for chunk in slices(pixels, 256))
+
+
+class Batches(keras.utils.PyDataset):
+    """Feeds arrays to `predict` and `evaluate` without copying them whole into memory."""
+
+    def __init__(self, arrays: tuple[Any, ...], batch_size: int | None) -> None:
+        super().__init__()
+        self.arrays = arrays
+        self.batch_size = batch_size or 32
+
+    def __len__(self) -> int:
+        return -(-len(keras.tree.flatten(self.arrays)[0]) // self.batch_size)
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        rows = slice(index * self.batch_size, (index + 1) * self.batch_size)
+        return keras.tree.map_structure(lambda array: array[rows], self.arrays)

@@ -1,0 +1,139 @@
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from kerasda.data.storage import slices, stack
+from kerasda.progress import track
+from kerasda.training import graph
+from kerasda.types import Shape, Tensor, View
+
+PASS_BYTES = 4 * 2**20  # Of input to one inference pass; more would fall out of a CPU's cache.
+
+
+class Network:
+    """A backbone and a head, run as one, with their activations by name.
+
+    Every network has `features` (the backbone's output), `bottleneck` (the classifier's input),
+    `logits` and `outputs`. The frozen start of the backbone is split off as `trunk`, so that it
+    can be run once for all epochs.
+
+    It is no Keras object and owns no weights, so it is never saved or exported.
+
+    Args:
+        backbone: Maps inputs to features.
+        head: Maps features to probabilities, or to numbers if not `classifies`.
+        input_shape: With the batch axis.
+        layer_names: More layers of the backbone or the head whose outputs are wanted.
+        classifies: Whether the outputs are class probabilities.
+    """
+
+    def __init__(
+        self,
+        backbone: keras.Model,
+        head: keras.Model,
+        input_shape: Shape,
+        layer_names: Collection[str] = (),
+        classifies: bool = True,
+    ) -> None:
+        self.backbone, self.head, self.classifies = backbone, head, classifies
+        inputs = keras.Input(input_shape[1:], dtype=input_dtype(backbone))
+        backbone_calls = graph.trace(backbone, inputs)
+        head_calls = graph.trace(head, backbone_calls[-1].output)
+        self.calls = backbone_calls + head_calls
+        classifier = graph.last_weighted(head_calls)
+        self.classifier = classifier.layer
+        self.tensors = {
+            "features": backbone_calls[-1].output,
+            "bottleneck": classifier.inputs[0],
+            "logits": _logits(head_calls[-1]) if classifies else head_calls[-1].output,
+        }
+        by_name = {call.layer.name: call.output for call in self.calls}
+        for name in sorted(set(layer_names) - {*self.tensors, "outputs"}):
+            if name not in by_name:
+                raise ValueError(
+                    f"No layer named {name!r}. Choose from features, bottleneck, logits, outputs, "
+                    f"or a layer of the model: {', '.join(list(by_name)[-12:])}, ..."
+                )
+            self.tensors[name] = by_name[name]
+        self.shapes = {name: x.shape for name, x in self.tensors.items()}
+        self.shapes |= {"inputs": input_shape, "outputs": self.shapes["logits"]}
+        cut = graph.frozen_end(backbone_calls, self.tensors.values())
+        self.inputs = inputs
+        self.trunk = None if cut is None else keras.Function(inputs, cut)
+        self._rest = keras.Model(inputs if cut is None else cut, self.tensors)
+
+    def __call__(self, *views: View, training: bool = True) -> None:
+        """Runs the views in one pass and adds its activations to each.
+
+        A view holds either `inputs` or, from the cache, the `trunk`'s outputs.
+        """
+        key = "trunk" if "trunk" in views[0] else "inputs"
+        x = ops.concatenate([view[key] for view in views]) if len(views) > 1 else views[0][key]
+        if key == "inputs" and self.trunk:
+            x = self.trunk(ops.cast(x, self.inputs.dtype))
+        boundaries = np.cumsum([view[key].shape[0] for view in views[:-1]]).tolist()
+        for name, tensor in self._rest(x, training=training).items():
+            parts = ops.split(tensor, boundaries) if boundaries else [tensor]
+            for view, part in zip(views, parts, strict=True):
+                view[name] = part
+        for view in views:
+            view["logits"] = ops.cast(view["logits"], "float32")
+            view["outputs"] = ops.softmax(view["logits"]) if self.classifies else view["logits"]
+
+    @property
+    def weights(self) -> list[keras.Variable]:
+        """Those that are trainable."""
+        return self.backbone.trainable_weights + self.head.trainable_weights
+
+    @property
+    def encoder_weights(self) -> list[keras.Variable]:
+        """The trainable weights below the classifier."""
+        classifier = {id(weight) for weight in self.classifier.weights}
+        return [weight for weight in self.weights if id(weight) not in classifier]
+
+    @cached_property
+    def classify(self) -> keras.Model:
+        """Maps the bottleneck to logits."""
+        return keras.Model(self.tensors["bottleneck"], self.tensors["logits"])
+
+    def run_trunk(self, inputs: np.ndarray, name: str) -> np.ndarray:
+        outputs = (self._trunk_pass(chunk).numpy() for chunk in passes(inputs))
+        return stack(track(outputs, len(inputs), f"Features of {name}"))
+
+    def infer(self, columns: dict[str, np.ndarray], names: Sequence[str]) -> list[np.ndarray]:
+        """Some activations for all rows of a domain, in inference mode."""
+        key = "trunk" if "trunk" in columns else "inputs"
+        chunks = [self._inference_pass({key: x}, tuple(names)) for x in passes(columns[key])]
+        return [np.concatenate(each) for each in zip(*chunks, strict=True)]
+
+    @tf.function(autograph=False, reduce_retracing=True)
+    def _trunk_pass(self, inputs: Tensor) -> Tensor:
+        assert self.trunk
+        return ops.cast(self.trunk(ops.cast(inputs, self.inputs.dtype)), "float32")
+
+    @tf.function(autograph=False, reduce_retracing=True)
+    def _inference_pass(self, view: View, names: tuple[str, ...]) -> list[Tensor]:
+        view = dict(view)
+        self(view, training=False)
+        return [ops.cast(view[name], "float32") for name in names]
+
+
+def passes(array: np.ndarray) -> list[np.ndarray]:
+    return list(slices(array, int(np.clip(PASS_BYTES // array[0].nbytes, 8, 512))))
+
+
+def input_dtype(model: keras.Model) -> str:
+    """Token ids stay integers; everything else goes in as float32."""
+    inputs = getattr(model, "inputs", None)
+    return inputs[0].dtype if inputs and inputs[0].dtype.startswith("int") else "float32"
+
+
+def _logits(last: graph.Call) -> Tensor:
+    if isinstance(last.layer, keras.layers.Softmax):
+        return last.inputs[0]
+    logarithms = ops.log(ops.cast(last.output, "float32") + 1e-30)
+    return logarithms - ops.mean(logarithms, axis=-1, keepdims=True)

@@ -1,0 +1,53 @@
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from kerasda.types import Tensor
+
+
+class Schedule(keras.layers.Layer):
+    """Where training stands. All of it is in variables, so it compiles, saves and resumes.
+
+    Attributes:
+        step: How many steps the model has taken in all.
+        first_step: Where the current `fit` began.
+        last_step: Where it will end.
+        adaptation_step: Where the warm-up on the source ends.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.step, self.first_step, self.last_step, self.adaptation_step = (
+            self.add_weight(
+                (), "zeros", "int64", trainable=False, aggregation="only_first_replica", name=name
+            )
+            for name in ("step", "first_step", "last_step", "adaptation_step")
+        )
+        self.built = True
+
+    def plan(self, done: int, total: int, warmup: float) -> None:
+        """Lays out a `fit` of `total` steps, of which `done` were taken before."""
+        step = int(self.step)
+        self.first_step.assign(step - done)
+        self.last_step.assign(step - done + total)
+        if step == 0:
+            self.adaptation_step.assign(int(warmup * (total - done)))
+
+    def ramp(self) -> Tensor:
+        """`2 / (1 + exp(-10 p)) - 1`, where `p` goes from 0 to 1 while the model adapts."""
+        return ops.tanh(5 * self._between(self.adaptation_step, self.last_step))
+
+    def annealing(self) -> Tensor:
+        """A half cosine from 1 to 0 over the warm-up, and again over the rest of this `fit`."""
+        progress = ops.where(
+            self.step < self.adaptation_step,
+            self._between(0, self.adaptation_step),
+            self._between(ops.maximum(self.first_step, self.adaptation_step), self.last_step),
+        )
+        return (1 + ops.cos(math.pi * progress)) / 2
+
+    def _between(self, start: Tensor, end: Tensor) -> Tensor:
+        elapsed, length = (ops.cast(step - start, "float32") for step in (self.step, end))
+        return ops.clip(elapsed / ops.maximum(length, 1), 0, 1)

@@ -1,0 +1,285 @@
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from kerasda.data import Domain
+from kerasda.training.data import TrainingData
+from kerasda.training.inputs import Batches, InputFormat, shape_of
+from kerasda.training.loop import Logs, Loop
+from kerasda.types import Shape, Tensor
+
+
+class Trainer(keras.Model):
+    """Keras' `compile`, `fit`, `evaluate` and `predict`, for two domains. `Method` extends it."""
+
+    adapts_on: ClassVar[tuple[str, ...]] = ("source", "target", "target_labelled")
+    """The roles that a step gets after the warm-up, where the user gave them."""
+    requires: ClassVar[tuple[str, ...]] = ("source", "target")
+    """The roles that the user must give."""
+    default_steps: ClassVar[int] = 1000
+    default_learning_rate: ClassVar[float] = 1e-3
+
+    class_names: list[str] | None
+    num_classes: int | None
+    built_shape: Shape | None = None
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.optimizers: dict[str, keras.Optimizer] = {}
+
+    def default_optimizer(self) -> keras.Optimizer:
+        return keras.optimizers.Adam(self.default_learning_rate)
+
+    def compile(
+        self,
+        optimizer: Any = None,
+        loss: Any = None,
+        *,
+        metrics: Any = None,
+        jit_compile: bool | str = "auto",
+        anneal: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Like `keras.Model.compile`, with a default for everything.
+
+        Args:
+            optimizer: Defaults to the method's own. A method that alternates clones it.
+            loss: Of the task. Defaults to cross-entropy.
+            metrics: Measured on the source. With the default loss, defaults to accuracy.
+            jit_compile: `"auto"` compiles the whole step with XLA on a GPU, and on a CPU the
+                stretches of it where XLA is faster.
+            anneal: Whether updates shrink to zero over each `fit`, on top of the optimizer's
+                learning rate. Defaults to true only for the default optimizer.
+            **kwargs: The other arguments of `keras.Model.compile`.
+        """
+        self.anneals = optimizer is None if anneal is None else anneal
+        self.compiled_with = {"anneal": self.anneals, "jit_compile": jit_compile}
+        if metrics is None and loss is None:
+            metrics = ["accuracy"]
+        super().compile(
+            optimizer=optimizer or self.default_optimizer(),
+            loss=loss or "sparse_categorical_crossentropy",
+            metrics=metrics,
+            jit_compile=jit_compile,
+            **kwargs,
+        )
+        self.optimizers = {}
+        shape = shape_of(self.backbone)
+        if not self.built and shape and None not in shape and (self.num_classes or self.head):
+            self.build((None, *shape))
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | tuple[int, int] | None = None,
+        epochs: int | None = None,
+        verbose: int | str = "auto",
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        class_weight: dict[int, float] | None = None,
+        sample_weight: Any = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: int | Sequence[int] = 1,
+        *,
+        target: Any = None,
+        target_labelled: Any = None,
+    ) -> keras.callbacks.History:
+        """Like `keras.Model.fit`, with a target domain.
+
+        Each kind of data may be what `kerasda.data.load` takes or returns, a `tf.data.Dataset`
+        (batched or not), a `PyDataset`, an array, or a tuple of inputs and labels.
+
+        Args:
+            x: The source.
+            y: Its labels, if `x` is an array: class indices, one-hot rows or names.
+            batch_size: Of each domain, or a pair for source and target. Defaults to that of a
+                batched dataset, else to 64.
+            epochs: Defaults to as many as make the method's `default_steps`.
+            validation_split: The share of the source to hold out, drawn at random.
+            steps_per_epoch: Defaults to what covers the larger domain; the smaller one cycles.
+            target: Inputs from the target. Any labels that they have are ignored.
+            target_labelled: A few labelled inputs from the target.
+
+        The other arguments are Keras' own.
+        """
+        if not self.compiled:
+            raise ValueError("You must call `compile()` before using the model.")
+        given = {"source": x if y is None else (x, y), "target": target}
+        given["target_labelled"] = target_labelled
+        for role in self.requires:
+            if given[role] is None:
+                raise ValueError(f"{type(self).__name__} needs `{role}`, which was not given")
+        if validation_split:
+            given["source"], validation_data, sample_weight = _split(
+                self.input_format.domain(given["source"], "`source`"),
+                validation_split,
+                sample_weight,
+            )
+        data = TrainingData(
+            self, given, batch_size, steps_per_epoch, shuffle, sample_weight, class_weight
+        )
+        validation = validation_data is not None and self._batches(
+            validation_data, validation_batch_size, validation_steps, cache=self.caches_trunk
+        )
+        self._build_optimizers()
+        self._build_metrics(data)
+        steps = data.steps_per_epoch
+        if epochs is None:
+            epochs = initial_epoch + math.ceil(self.default_steps / steps)
+        warmup = self.warmup if "source" in data.feed else 0.0
+        self.schedule.plan(initial_epoch * steps, epochs * steps, warmup)
+        self.make_test_function(force=True)  # The frozen trunk may have changed.
+
+        def validate(epoch: int, callbacks: keras.callbacks.CallbackList) -> Logs:
+            every = validation_freq
+            due = (epoch + 1) % every == 0 if isinstance(every, int) else epoch + 1 in every
+            if not validation or not due:
+                return {}
+            logs = keras.Model.evaluate(
+                self, validation, steps=validation_steps, callbacks=callbacks, return_dict=True
+            )
+            return {f"val_{name}": value for name, value in logs.items()}
+
+        Loop(self, data, epochs, keras.tree.flatten(callbacks or []), verbose).run(validate)
+        return self.history
+
+    def evaluate(
+        self, x: Any = None, y: Any = None, batch_size: int | None = None, **kwargs: Any
+    ) -> Any:
+        """Like `keras.Model.evaluate`, on any data that `fit` takes. Classes match by name."""
+        weights = kwargs.pop("sample_weight", None)
+        data = x if y is None else (x, y) if weights is None else (x, y, weights)
+        return super().evaluate(self._batches(data, batch_size, kwargs.get("steps")), **kwargs)
+
+    def predict(self, x: Any, batch_size: int | None = None, **kwargs: Any) -> np.ndarray:
+        """Like `keras.Model.predict`, on any data that `fit` takes."""
+        inputs = self.arrays_of(x, _limit(kwargs.get("steps"), batch_size))
+        return super().predict(Batches((inputs,), batch_size), **kwargs)
+
+    @property
+    def input_format(self) -> InputFormat:
+        shape = shape_of(self.backbone) or (self.built_shape and self.built_shape[1:])
+        return InputFormat.of(self.backbone, shape, self.input_range)
+
+    @property
+    def uses_target(self) -> bool:
+        return "target" in self.requires
+
+    @property
+    def fuses_stretches(self) -> bool:
+        on_cpu = not tf.config.list_logical_devices("GPU")
+        return self.compiled_with["jit_compile"] == "auto" and on_cpu and not self.run_eagerly
+
+    def arrays_of(self, data: Any, limit: int | None = None) -> np.ndarray:
+        """Any data's inputs, as the backbone takes them."""
+        return self.input_format.arrays(self.input_format.domain(data, "`x`", limit))
+
+    def set_classes(self, source: Domain) -> None:
+        """Takes the class names from a source whose labels are class indices."""
+        names = source.class_names or []
+        if len(np.unique(source.required_labels())) < 2:
+            only = names[source.required_labels()[0]]
+            raise ValueError(f"{source.name} has a single class, {only!r}; at least two are needed")
+        count = self.num_classes or len(names)
+        if names == [str(index) for index in range(len(names))]:
+            names = [str(index) for index in range(max(count, len(names)))]
+        if len(names) != count:
+            raise ValueError(f"The model has {count} classes, but {source.name} has {len(names)}")
+        self.class_names, self.num_classes = names, count
+
+    def labels_of(self, domain: Domain) -> np.ndarray:
+        """A domain's labels as this model's class indices, or as rows of regression targets."""
+        if self.num_classes:
+            names = list(
+                self.class_names or domain.class_names or map(str, range(self.num_classes))
+            )
+            return domain.with_classes(names).required_labels()
+        if "sparse" in self._loss_name():
+            raise ValueError(
+                "`head` does not return probabilities: end it in a softmax or, for regression, "
+                "pass a `loss` to `compile`"
+            )
+        return domain.required_labels().reshape(len(domain), -1).astype(np.float32)
+
+    def labels_for_loss(self, labels: Tensor) -> Tensor:
+        """Class indices become one-hot rows unless the compiled loss is a sparse one."""
+        if self.num_classes and "sparse" not in self._loss_name():
+            return ops.one_hot(labels, self.num_classes)
+        return labels
+
+    def _loss_name(self) -> str:
+        loss = self.loss
+        return str(getattr(loss, "__name__", None) or getattr(loss, "name", loss)).lower()
+
+    def _batches(
+        self, data: Any, batch_size: int | None, steps: int | None, cache: bool = False
+    ) -> Batches:
+        has_weights = isinstance(data, tuple) and len(data) == 3
+        data, weights = (data[:2], [np.asarray(data[2])]) if has_weights else (data, [])
+        domain = self.input_format.domain(data, "the data to evaluate", _limit(steps, batch_size))
+        labels = np.asarray(self.labels_for_loss(self.labels_of(domain)))
+        inputs: Any = self.input_format.arrays(domain)
+        if cache:
+            inputs = {"trunk": self.target_network.run_trunk(inputs, domain.name)}
+        return Batches((inputs, labels, *weights), batch_size)
+
+    def _build_optimizers(self) -> None:
+        for objective, weights in self.all_objectives().items():
+            if not weights:
+                raise ValueError(f"{type(self).__name__}'s {objective} has no trainable weights")
+            if objective not in self.optimizers:
+                clone = type(self.optimizer).from_config(self.optimizer.get_config())
+                self.optimizers[objective] = clone if self.optimizers else self.optimizer
+            if not self.optimizers[objective].built:
+                self.optimizers[objective].build(weights)
+
+    def _build_metrics(self, data: TrainingData) -> None:
+        """Keras makes their variables on first use, which a compiled step may not do."""
+        if "source" in data.feed:
+            labels = self.labels_for_loss(data.feed["source"].columns["labels"][:1])
+            outputs = ops.ones((1, *self.network.shapes["outputs"][1:]))
+            self.compute_metrics(None, ops.convert_to_tensor(labels), outputs)
+
+    def get_compile_config(self) -> dict[str, Any]:
+        if not self.compiled:
+            return {}
+        return {
+            **super().get_compile_config(),
+            **self.compiled_with,
+            "fitted": bool(self.optimizers),
+        }
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        arguments = keras.saving.deserialize_keras_object(config)
+        fitted = arguments.pop("fitted")
+        self.compile(**arguments)
+        if fitted:
+            self._build_optimizers()
+
+
+def _limit(steps: int | None, batch_size: int | None) -> int | None:
+    return steps and steps * (batch_size or 32)
+
+
+def _split(source: Domain, share: float, weights: Any) -> tuple[Domain, Domain, Any]:
+    """At random, not from the end as in Keras: folders list their images class by class."""
+    order = np.random.default_rng(0).permutation(len(source))
+    held, kept = np.split(order, [math.ceil(share * len(source))])
+    return (
+        source.take(kept),
+        source.take(held),
+        None if weights is None else np.asarray(weights)[kept],
+    )
