@@ -1,0 +1,6 @@
+"""Exports a Keras image classifier as verified TFLite and ONNX files."""
+
+from kerasda_export.bundle import export
+from kerasda_export.verification import ExportError
+
+__all__ = ["ExportError", "export"]

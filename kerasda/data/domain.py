@@ -68,8 +68,11 @@ class Domain:
         """A hash of each input's content."""
 
         def digest(item: Path | np.ndarray) -> bytes:
-            content = item.read_bytes() if isinstance(item, Path) else item.tobytes()
-            return hashlib.sha256(content).digest()
+            if isinstance(item, np.ndarray):
+                return hashlib.sha256(
+                    f"{item.shape}{item.dtype}".encode() + item.tobytes()
+                ).digest()
+            return hashlib.sha256(item.read_bytes()).digest()
 
         return [digest(item) for item in self.inputs]
 

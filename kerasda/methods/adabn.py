@@ -1,8 +1,8 @@
+from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers, ops
 
 from kerasda.methods import parts
@@ -48,6 +48,7 @@ class Statistics:
         measured = [call for call in calls if adapts(call.layer)]
         if not measured:
             raise ValueError("AdaBN needs trainable batch normalization, and this model has none")
+        self.network = network
         self.norms = [call.layer for call in measured]
         probes = [call.inputs[0] for call in measured]
         self.probes = {"inputs": keras.Function(network.inputs, probes)}
@@ -56,16 +57,15 @@ class Statistics:
 
     def set_from(self, columns: Columns) -> None:
         ((key, rows),) = columns.items()
-        chunks = np.array_split(rows, max(1, len(rows) // 128))
-        moments = [self._moments(key, chunk) for chunk in chunks]
+        measure = partial(self._moments, self.probes[key])
+        moments = self.network.passes("moments", measure, rows, least=64)
         for norm, each in zip(self.norms, zip(*moments, strict=True), strict=True):
             means, variances = np.moveaxis(each, 1, 0)
             norm.moving_mean.assign(means.mean(axis=0))
             norm.moving_variance.assign(variances.mean(axis=0) + means.var(axis=0))
 
-    @tf.function(autograph=False, reduce_retracing=True)
-    def _moments(self, key: str, rows: Tensor) -> list[Tensor]:
-        outputs = self.probes[key](ops.cast(rows, "float32"))
+    def _moments(self, probe: keras.Function, rows: Tensor) -> list[Tensor]:
+        outputs = probe(ops.cast(rows, "float32"))
         return [
             ops.moments(ops.cast(x, "float32"), np.delete(range(x.ndim), norm.axis).tolist())
             for norm, x in zip(self.norms, outputs, strict=True)

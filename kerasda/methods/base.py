@@ -1,6 +1,9 @@
 import inspect
+import json
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import keras
@@ -8,6 +11,7 @@ import tensorflow as tf
 from keras import ops
 
 from kerasda import backbones
+from kerasda.account import Account
 from kerasda.data import images
 from kerasda.layers import RandomView
 from kerasda.methods import parts
@@ -20,6 +24,7 @@ from kerasda.training.trainer import Trainer
 from kerasda.types import Batch, Shape, Tensor, Terms, View
 
 FORMAT_VERSION = 1
+ACCOUNT_FILE = "account.json"
 BACKBONE_OPTIONS = ("image_size", "trainable_blocks", "weights")
 
 Objectives = dict[str, list[keras.Variable]]
@@ -95,6 +100,7 @@ class Method(Trainer):
         self.warmup = warmup
         self.input_range = PIXELS if preset else input_range and tuple(input_range)
         self.schedule = Schedule()
+        self.account = Account()
 
     def _resolve_backbone(self, backbone: str | keras.Model, **options: Any) -> keras.Model:
         if isinstance(backbone, str):
@@ -249,6 +255,12 @@ class Method(Trainer):
         return head(features, training=training)
 
     # Saving.
+
+    def save_assets(self, folder: str) -> None:
+        Path(folder, ACCOUNT_FILE).write_text(json.dumps(asdict(self.account)))
+
+    def load_assets(self, folder: str) -> None:
+        self.account = Account(**json.loads(Path(folder, ACCOUNT_FILE).read_text()))
 
     def get_config(self) -> dict[str, Any]:
         arguments = {

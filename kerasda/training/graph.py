@@ -77,15 +77,21 @@ def last_weighted(calls: list[Call]) -> Call:
     return next((call for call in calls[::-1] if getattr(call.layer, "weights", None)), calls[-1])
 
 
-def twin(model: keras.Model, shared: keras.Layer | None = None) -> keras.Model:
-    """A model of the same architecture with weights of its own, except in the `shared` layer."""
+def twin(model: keras.Model, shared: keras.Layer | None = None, **changes: Any) -> keras.Model:
+    """A model of the same architecture with new weights, except in the `shared` layer.
+
+    `changes` replace entries of each layer's configuration.
+    """
 
     def clone(layer: Any) -> Any:
         if layer is shared:
             return layer
         if isinstance(layer, keras.Sequential) or _is_functional(layer):
             return keras.models.clone_model(layer, clone_function=clone)
-        return type(layer).from_config(layer.get_config())
+        config = layer.get_config()
+        return type(layer).from_config(
+            config | changes if isinstance(layer, keras.Layer) else config
+        )
 
     return clone(model)
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 MOST_STEPS_A_CALL = 50
 MOST_BYTES_A_CALL = 16 * 2**20
+FEWEST_STEPS_TO_FUSE = 2000  # On a CPU, a shorter run would not repay XLA's compile time.
 BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 
 Logs = dict[str, Any]
@@ -48,6 +49,8 @@ class Loop:
             epochs=epochs,
             steps=data.steps_per_epoch,
         )
+        is_long = epochs * data.steps_per_epoch >= FEWEST_STEPS_TO_FUSE
+        self.fuse = is_long and model.may_fuse
         self.steppers: dict[bool, Stepper] = {}
         step_bytes = sum(x.nbytes for x in keras.tree.flatten(self._batches(range(1), True)))
         self.steps_per_call = max(1, min(MOST_STEPS_A_CALL, MOST_BYTES_A_CALL // step_bytes))
@@ -107,7 +110,7 @@ class Loop:
     def _stepper(self, adapting: bool) -> Stepper:
         if adapting not in self.steppers:
             example = self._batches(range(1), adapting)
-            self.steppers[adapting] = Stepper(self.model, example, self.model.fuses_stretches)
+            self.steppers[adapting] = Stepper(self.model, example, self.fuse)
         return self.steppers[adapting]
 
     def _batches(self, steps: range, adapting: bool) -> dict[str, Columns]:

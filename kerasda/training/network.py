@@ -1,17 +1,18 @@
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from kerasda.data.storage import slices, stack
+from kerasda.data.storage import stack
 from kerasda.progress import track
 from kerasda.training import graph
 from kerasda.types import Shape, Tensor, View
 
-PASS_BYTES = 4 * 2**20  # Of input to one inference pass; more would fall out of a CPU's cache.
+PASS_VALUES = 2**20  # Of input to one inference pass; more would fall out of a CPU's cache.
 
 
 class Network:
@@ -63,6 +64,7 @@ class Network:
         self.shapes |= {"inputs": input_shape, "outputs": self.shapes["logits"]}
         cut = graph.frozen_end(backbone_calls, self.tensors.values())
         self.inputs = inputs
+        self._traced: dict[Hashable, Any] = {}
         self.trunk = None if cut is None else keras.Function(inputs, cut)
         self._rest = keras.Model(inputs if cut is None else cut, self.tensors)
 
@@ -101,29 +103,35 @@ class Network:
         return keras.Model(self.tensors["bottleneck"], self.tensors["logits"])
 
     def run_trunk(self, inputs: np.ndarray, name: str) -> np.ndarray:
-        outputs = (self._trunk_pass(chunk).numpy() for chunk in passes(inputs))
+        def trunk(x: Tensor) -> Tensor:
+            assert self.trunk
+            return ops.cast(self.trunk(ops.cast(x, self.inputs.dtype)), "float32")
+
+        outputs = map(np.asarray, self.passes("trunk", trunk, inputs))
         return stack(track(outputs, len(inputs), f"Features of {name}"))
 
     def infer(self, columns: dict[str, np.ndarray], names: Sequence[str]) -> list[np.ndarray]:
         """Some activations for all rows of a domain, in inference mode."""
         key = "trunk" if "trunk" in columns else "inputs"
-        chunks = [self._inference_pass({key: x}, tuple(names)) for x in passes(columns[key])]
+
+        def activations(x: Tensor) -> list[Tensor]:
+            self(view := {key: x}, training=False)
+            return [ops.cast(view[name], "float32") for name in names]
+
+        chunks = self.passes((key, *names), activations, columns[key])
         return [np.concatenate(each) for each in zip(*chunks, strict=True)]
 
-    @tf.function(autograph=False, reduce_retracing=True)
-    def _trunk_pass(self, inputs: Tensor) -> Tensor:
-        assert self.trunk
-        return ops.cast(self.trunk(ops.cast(inputs, self.inputs.dtype)), "float32")
-
-    @tf.function(autograph=False, reduce_retracing=True)
-    def _inference_pass(self, view: View, names: tuple[str, ...]) -> list[Tensor]:
-        view = dict(view)
-        self(view, training=False)
-        return [ops.cast(view[name], "float32") for name in names]
-
-
-def passes(array: np.ndarray) -> list[np.ndarray]:
-    return list(slices(array, int(np.clip(PASS_BYTES // array[0].nbytes, 8, 512))))
+    def passes(
+        self, name: Hashable, function: Callable[[Tensor], Any], rows: np.ndarray, least: int = 8
+    ) -> Iterator[Any]:
+        """Maps a function over batches of rows. It is traced once for each `name`."""
+        spec = tf.TensorSpec((None, *rows.shape[1:]), rows.dtype)
+        if (name, spec) not in self._traced:
+            traced = tf.function(function, autograph=False).get_concrete_function(spec)
+            self._traced[name, spec] = traced
+        size = np.clip(PASS_VALUES // rows[0].size, least, 512)
+        for batch in np.array_split(rows, max(1, len(rows) // size)):
+            yield self._traced[name, spec](tf.constant(batch))
 
 
 def input_dtype(model: keras.Model) -> str:

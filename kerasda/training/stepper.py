@@ -31,6 +31,8 @@ class Stepper:
 
     def __init__(self, model: Method, example: dict[str, Columns], fuse: bool) -> None:
         self.model, self.fuse = model, fuse
+        is_dense = all(array.ndim <= 3 for array in keras.tree.flatten(example))
+        self.not_compiled = () if is_dense else ONEDNN_OPS
         signature = keras.tree.map_structure(
             lambda array: tf.TensorSpec((None, *array.shape[1:]), array.dtype), example
         )
@@ -44,16 +46,18 @@ class Stepper:
             self.step, self.run = self._step, self._run
         else:
             self.step = step
-            self.run = tf.function(self._run, input_signature=[signature], autograph=False)
+            self.run = tf.function(self._run, autograph=False).get_concrete_function(signature)
 
     def __call__(self, batches: dict[str, Columns]) -> dict[str, float]:
         """Returns the sum of each loss term over the steps."""
-        sums = self.run(batches).numpy().tolist()
+        sums = self.run(keras.tree.map_structure(tf.constant, batches)).numpy().tolist()
         return dict(zip(self.log_names, sums, strict=True))
 
     def _step(self, batch: Batch) -> dict[str, Tensor]:
-        scope = tf.xla.experimental.jit_scope(_suits_xla) if self.fuse else nullcontext()
-        with scope:
+        def suits_xla(node: Any) -> bool:
+            return not node.op.startswith(self.not_compiled)
+
+        with tf.xla.experimental.jit_scope(suits_xla) if self.fuse else nullcontext():
             return self.model.train_step(batch)
 
     def _run(self, batches: Batch) -> Tensor:
@@ -64,7 +68,3 @@ class Stepper:
         steps = tf.shape(keras.tree.flatten(batches)[0])[0]
         start = (0, tf.zeros(len(self.log_names)))
         return tf.while_loop(lambda index, _: index < steps, body, start, parallel_iterations=1)[1]
-
-
-def _suits_xla(node: Any) -> bool:
-    return not node.op.startswith(ONEDNN_OPS)

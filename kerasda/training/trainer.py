@@ -54,7 +54,7 @@ class Trainer(keras.Model):
             loss: Of the task. Defaults to cross-entropy.
             metrics: Measured on the source. With the default loss, defaults to accuracy.
             jit_compile: `"auto"` compiles the whole step with XLA on a GPU, and on a CPU the
-                stretches of it where XLA is faster.
+                stretches of it where XLA is faster, if the run is long enough to gain.
             anneal: Whether updates shrink to zero over each `fit`, on top of the optimizer's
                 learning rate. Defaults to true only for the default optimizer.
             **kwargs: The other arguments of `keras.Model.compile`.
@@ -154,6 +154,7 @@ class Trainer(keras.Model):
             return {f"val_{name}": value for name, value in logs.items()}
 
         Loop(self, data, epochs, keras.tree.flatten(callbacks or []), verbose).run(validate)
+        self.account.add_history(self.history.history)
         return self.history
 
     def evaluate(
@@ -179,7 +180,7 @@ class Trainer(keras.Model):
         return "target" in self.requires
 
     @property
-    def fuses_stretches(self) -> bool:
+    def may_fuse(self) -> bool:
         on_cpu = not tf.config.list_logical_devices("GPU")
         return self.compiled_with["jit_compile"] == "auto" and on_cpu and not self.run_eagerly
 

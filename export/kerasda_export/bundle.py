@@ -1,0 +1,172 @@
+"""Writes the bundle: every file of a model, verified, with what is needed to use it."""
+
+import json
+import platform
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from tqdm import tqdm
+
+import kerasda_runtime
+from kerasda.account import Account
+from kerasda.methods import DAH, Method
+from kerasda.training.inputs import PIXELS, Range, as_domain
+from kerasda_export import folder, inference, onnx_files, report, tflite
+from kerasda_export.inference import InferenceGraph
+from kerasda_export.tflite_metadata import LABELS_FILE, labels_text
+from kerasda_export.verification import ExportError, verify
+
+FORMAT_VERSION = 1
+CALIBRATION_IMAGES = 128
+VERIFICATION_IMAGES = 384
+PACKAGES = ("kerasda", "keras", "tensorflow", "tf2onnx", "onnxruntime", "ai-edge-litert")
+
+
+def export(
+    model: keras.Model,
+    directory: str | Path,
+    calibration: Any,
+    *,
+    class_names: Sequence[str] | None = None,
+    input_range: Range | None = None,
+    codes: bool = False,
+) -> dict[str, Any]:
+    """Writes float and int8 TFLite and ONNX files, each checked in its own runtime.
+
+    Args:
+        model: A trained `kerasda.methods` model, or any Keras image classifier.
+        directory: A new or empty folder. It is filled only if everything succeeds.
+        calibration: Unlabelled images from the target, of any kind that `fit` takes. Some set the
+            int8 ranges and others verify the files.
+        class_names: In the order of the outputs. Our methods know their own.
+        input_range: What black and white are to the model, such as `(0, 1)`, where it cannot tell.
+        codes: For `DAH`, whether to also write `codes.*` files, whose outputs' signs are the bits.
+
+    Returns:
+        The contents of `report.json`.
+
+    Raises:
+        ExportError: If a file cannot be made, or disagrees with the model.
+    """
+    parts = inference.target_path(model)
+    if isinstance(model, Method) and not model.num_classes:
+        raise ValueError("Only classifiers can be exported, and this model does regression")
+    if codes and not isinstance(model, DAH):
+        raise ValueError(f"Only DAH has binary codes, and this model is {type(model).__name__}")
+    with folder.staged(Path(directory)) as staging:
+        wanted = CALIBRATION_IMAGES + VERIFICATION_IMAGES
+        resizes = isinstance(model, Method) and model.input_format.named
+        size = model.built_shape[1:3] if resizes else None
+        domain = (
+            as_domain(calibration, "`calibration`", 3, size, wanted).unlabelled().sample(wanted)
+        )
+        shape = inference.image_shape(model, domain)
+        input_range = inference.value_range(model, domain, input_range)
+        pixels = inference.in_pixels(domain, input_range).pixels(shape[:2])
+        graph = inference.as_classifier(
+            inference.pixel_graph(parts, shape, input_range),
+            pixels,
+            getattr(model, "class_names", None) if class_names is None else class_names,
+        )
+        writer = _Writer(staging, pixels, inference.must_quantize(model))
+        probabilities = writer.write(graph, "model")
+        if codes:
+            writer.write(inference.pixel_graph([model.encoder()], shape, input_range), "codes")
+
+        model.save(staging / "model.keras")
+        (staging / LABELS_FILE).write_text(labels_text(graph.output_names), "utf-8", newline="\n")
+        shutil.copyfile(kerasda_runtime.__file__, staging / "predict.py")
+        writer.write_sample()
+        account = getattr(model, "account", Account())
+        summary = {
+            "format_version": FORMAT_VERSION,
+            "method": type(model).__name__,
+            "backbone": parts[0].name,
+            "settings": _settings(model),
+            "class_names": graph.output_names,
+            "input_shape": [*graph.size, 3],
+            "calibration_images": len(writer.calibration),
+            "verification_images": len(writer.verification),
+            "files": writer.measured,
+            "left_out": writer.left_out,
+            "choices": account.choices,
+            "candidates": account.candidates,
+            "source_validation_accuracy": account.source_validation_accuracy,
+            "machine": f"{platform.system()} {platform.machine()}",
+            "versions": {name: metadata.version(name) for name in PACKAGES},
+        }
+        (staging / "report.json").write_text(json.dumps(summary, indent=2) + "\n")
+        page = report.render(summary, account, pixels, domain.input_names, probabilities)
+        (staging / "report.html").write_text(page, "utf-8", errors="replace")
+    return summary
+
+
+class _Writer:
+    """Converts graphs to every format, and keeps what it measured on each file."""
+
+    def __init__(self, staging: Path, pixels: np.ndarray, must_quantize: bool) -> None:
+        self.staging, self.pixels, self.must_quantize = staging, pixels, must_quantize
+        count = min(CALIBRATION_IMAGES, -(-len(pixels) // 2))
+        self.calibration = pixels[:count].copy()
+        # One black and one white pixel keep the input raw, however dark the images are.
+        self.calibration[0, 0, 0], self.calibration[0, -1, -1] = PIXELS
+        self.verification = pixels[count:] if len(pixels) > count else pixels
+        self.measured: dict[str, dict[str, float]] = {}
+        self.left_out: dict[str, str] = {}
+
+    def write(self, graph: InferenceGraph, stem: str) -> np.ndarray:
+        """Returns the Keras model's outputs on all the images."""
+        outputs = graph.run(self.pixels)
+        float_onnx = self.staging / f"{stem}.float.onnx"
+        converters: dict[str, Callable[[Path], None]] = {
+            "float.tflite": lambda path: tflite.write_float(graph, path),
+            "float.onnx": lambda path: onnx_files.write_float(graph, path),
+            "int8.tflite": lambda path: tflite.write_int8(graph, self.calibration, path),
+            "int8.onnx": lambda path: onnx_files.write_int8(
+                graph, float_onnx, self.calibration, path
+            ),
+        }
+        for kind in tqdm(converters, "Exporting", unit="file", delay=1, disable=None):
+            path = self.staging / f"{stem}.{kind}"
+            try:
+                self._convert(converters[kind], path, outputs[-len(self.verification) :])
+            except ExportError as error:
+                if self.must_quantize or kind.startswith("float"):
+                    raise
+                path.unlink(missing_ok=True)
+                self.left_out[path.name] = str(error)
+        return outputs
+
+    def _convert(self, convert: Callable[[Path], None], path: Path, expected: np.ndarray) -> None:
+        try:
+            convert(path)
+            measured = verify(path, self.verification, expected, path.name.startswith("codes"))
+        except (ExportError, OSError):
+            raise
+        except Exception as error:  # The converters' errors share no narrower base class.
+            cause = " ".join(str(error).split())[:300]
+            raise ExportError(f"Cannot make {path.name}: {cause}") from error
+        self.measured[path.name] = asdict(measured)
+
+    def write_sample(self) -> None:
+        """An input with each file's output, for `predict.py --check`."""
+        pixels = self.verification[:1]
+        outputs: dict[str, Any] = {
+            name: kerasda_runtime.Classifier(self.staging / name).predict(pixels)
+            for name in self.measured
+        }
+        np.savez_compressed(self.staging / kerasda_runtime.SAMPLE_FILE, pixels=pixels, **outputs)
+
+
+def _settings(model: keras.Model) -> dict[str, Any]:
+    if not isinstance(model, Method):
+        return {}
+    config = model.get_config()
+    plain = {key: value for key, value in config.items() if isinstance(value, int | float | str)}
+    return plain | {"steps": int(model.schedule.step)}

@@ -1,0 +1,81 @@
+"""Renders `report.html`: one file that says whether adaptation worked and what can be shipped."""
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from kerasda.account import Account
+
+LEAST_CERTAIN = 12
+CONFIDENT = 0.8
+
+
+def render(
+    summary: dict[str, Any],
+    account: Account,
+    pixels: np.ndarray,
+    image_names: Sequence[str],
+    probabilities: np.ndarray,
+) -> str:
+    """The page, given a sample of target images and the model's predictions for them."""
+    names, labels, confidence = (
+        summary["class_names"],
+        probabilities.argmax(1),
+        probabilities.max(1),
+    )
+    shares = np.bincount(labels, minlength=len(names)) / len(labels)
+    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
+    environment.filters["percent"] = lambda share: f"{share:.1%}"
+    return environment.get_template("report.html.jinja").render(
+        **summary,
+        sampled=len(labels),
+        confident=CONFIDENT,
+        confident_share=np.mean(confidence >= CONFIDENT),
+        shares=sorted(zip(names, shares, strict=True), key=lambda pair: -pair[1]),
+        least_certain=[
+            (_thumbnail(pixels[at]), image_names[at], names[labels[at]], confidence[at])
+            for at in np.argsort(confidence)[:LEAST_CERTAIN]
+        ],
+        feature_maps=_feature_maps(account.feature_maps) if account.feature_maps else None,
+        losses=_loss_curves(account.history) if account.history else None,
+        translations=account.translations,
+    )
+
+
+def _thumbnail(pixels: np.ndarray) -> str:
+    image = Image.fromarray(pixels)
+    image.thumbnail((112, 112))
+    image.save(buffer := io.BytesIO(), "png")
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _feature_maps(maps: dict[str, dict[str, list[list[float]]]]) -> str:
+    figure = Figure((9, 4), layout="constrained")
+    for axes, (moment, domains) in zip(figure.subplots(1, len(maps)), maps.items(), strict=True):
+        for domain, points in domains.items():
+            axes.scatter(*np.transpose(points), s=12, alpha=0.6, linewidths=0, label=domain)
+        axes.set(title=moment.capitalize(), xticks=[], yticks=[])
+    axes.legend()
+    return _encoded(figure)
+
+
+def _loss_curves(history: dict[str, list[float]]) -> str:
+    figure = Figure((9, 3), layout="constrained")
+    axes = figure.subplots()
+    for name, values in history.items():
+        if name.endswith("loss"):
+            axes.plot(range(1, len(values) + 1), values, ".-", label=name)
+    axes.set(xlabel="epoch")
+    axes.legend()
+    return _encoded(figure)
+
+
+def _encoded(figure: Figure) -> str:
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=110)
+    return base64.b64encode(buffer.getvalue()).decode()

@@ -1,0 +1,28 @@
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Account:
+    """How a model came to be. It is saved with the model and shown in a bundle's report.
+
+    Attributes:
+        choices: What was chosen and why, a sentence each.
+        candidates: The label-free scores of the models that were tried, by name.
+        source_validation_accuracy: On source images that were held out of training.
+        feature_maps: Under `before` and `after`, points in the plane for `source` and `target`.
+        history: Each logged value by epoch.
+        translations: For a generative method, a grid of its images as a base64 PNG.
+    """
+
+    choices: list[str] = field(default_factory=list)
+    candidates: dict[str, dict[str, float]] = field(default_factory=dict)
+    source_validation_accuracy: float | None = None
+    feature_maps: dict[str, dict[str, list[list[float]]]] = field(default_factory=dict)
+    history: dict[str, list[float]] = field(default_factory=dict)
+    translations: str | None = None
+
+    def add_history(self, history: dict[str, list[Any]]) -> None:
+        for name, values in history.items():
+            scalars = [value for value in values if isinstance(value, float)]
+            self.history.setdefault(name, []).extend(scalars)

@@ -1,0 +1,115 @@
+"""Features of a frozen pretrained trunk, cached on disk by trunk and image content."""
+
+import hashlib
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+
+from kerasda import backbones
+from kerasda.backbones import pretrained
+from kerasda.data import Domain
+from kerasda.data.storage import slices, stack
+from kerasda.progress import track
+
+CACHE_VERSION = 1  # Raise it when the same image and weights would give other features.
+BATCH_SIZE = 16
+
+
+def cache_folder() -> Path:
+    folder = Path(os.environ.get("KERASDA_CACHE") or platformdirs.user_cache_dir("kerasda"))
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+class FeatureExtractor:
+    """Maps domains to the features of a named backbone, and never computes one twice.
+
+    On a CPU a transformer runs in LiteRT with int8 weights, which is several times faster than
+    float32. LiteRT quantizes activations token by token; ONNX Runtime's one scale for a whole
+    tensor would not survive DINOv2's outliers.
+
+    Args:
+        name: Of a pretrained backbone.
+        weights: A folder to use in place of the hub, as in `kerasda.backbones.create`.
+    """
+
+    def __init__(self, name: str, weights: str | Path | None = None) -> None:
+        preset = backbones.PRESETS.get(name)
+        if preset is None or preset.repository is None:
+            choices = ", ".join(each for each, p in backbones.PRESETS.items() if p.repository)
+            raise ValueError(f"{name!r} is not a pretrained backbone. Choose from: {choices}")
+        self.name, self.weights = name, weights
+        self.size = (preset.image_size, preset.image_size)
+        self.quantized = name.startswith("dinov2") and not tf.config.list_physical_devices("GPU")
+        with pretrained.locate(preset.repository, weights).open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        precision = "int8" if self.quantized else "float32"
+        self.path = cache_folder() / f"{name}-{digest}-{precision}-v{CACHE_VERSION}.sqlite"
+        self._run: Callable[[np.ndarray], np.ndarray] | None = None
+
+    def __call__(self, domain: Domain) -> np.ndarray:
+        with self._cache() as cache:
+
+            def stored(key: bytes) -> bytes | None:
+                row = cache.execute("SELECT value FROM items WHERE key = ?", [key]).fetchone()
+                return row and row[0]
+
+            # Of duplicate images, one is enough.
+            missing = {key: row for row, key in enumerate(domain.digests) if not stored(key)}
+            if missing:
+                self._run = self._run or self._load(cache, stored(b"model"))
+                pixels = domain.take(list(missing.values())).pixels(self.size)
+                keys = iter(missing)
+                for batch in track(
+                    slices(pixels, BATCH_SIZE), len(pixels), f"Teacher on {domain.name}"
+                ):
+                    with cache:  # Each batch is a transaction, so a killed run loses only one.
+                        rows = [(next(keys), row.tobytes()) for row in self._run(batch)]
+                        cache.executemany("REPLACE INTO items VALUES (?, ?)", rows)
+            return stack(
+                np.frombuffer(stored(key) or b"", np.float32)[None] for key in domain.digests
+            )
+
+    @contextmanager
+    def _cache(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self.path, timeout=600)) as cache:
+                cache.execute("CREATE TABLE IF NOT EXISTS items (key BLOB PRIMARY KEY, value BLOB)")
+                yield cache
+        except sqlite3.Error as error:
+            raise OSError(
+                f"The cache {self.path} failed ({error}); it is safe to delete"
+            ) from error
+
+    def _load(
+        self, cache: sqlite3.Connection, converted: bytes | None
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        if converted is None:
+            backbone = backbones.create(self.name, weights=self.weights)
+            function = tf.function(lambda x: backbone(x), autograph=False, reduce_retracing=True)
+            if not self.quantized:
+                return lambda pixels: np.asarray(function(np.float32(pixels)), np.float32)
+            one_image = function.get_concrete_function(tf.TensorSpec((1, *self.size, 3)))
+            converter = tf.lite.TFLiteConverter.from_concrete_functions([one_image])
+            converter.optimizations = [tf.lite.Optimize.DEFAULT]
+            converted = converter.convert()
+            with cache:
+                cache.execute("REPLACE INTO items VALUES (?, ?)", [b"model", converted])
+        interpreter = Interpreter(model_content=converted, num_threads=os.cpu_count())
+        interpreter.allocate_tensors()
+
+        def run(image: np.ndarray) -> np.ndarray:
+            interpreter.set_tensor(
+                interpreter.get_input_details()[0]["index"], np.float32(image[None])
+            )
+            interpreter.invoke()
+            return interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+
+        return lambda pixels: np.concatenate([run(image) for image in pixels])
