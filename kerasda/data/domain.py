@@ -10,7 +10,7 @@ import numpy as np
 
 from kerasda.data import images
 from kerasda.data.classes import match_classes
-from kerasda.data.storage import stack
+from kerasda.data.storage import select
 from kerasda_runtime import Size, map_ahead
 
 
@@ -86,31 +86,28 @@ class Domain:
         """The inputs at some positions, as a domain."""
         rows = np.asarray(indices, int)
 
-        def select(array: np.ndarray) -> np.ndarray:
-            return stack(array[rows[at : at + 256]] for at in range(0, len(rows), 256))
-
         return replace(
             self,
             inputs=[self.inputs[row] for row in rows]
             if isinstance(self.inputs, list)
-            else select(self.inputs),
+            else select(self.inputs, rows),
             labels=None if self.labels is None else self.labels[rows],
             reread=None,
-            _decoded={size: select(pixels) for size, pixels in self._decoded.items()},
+            _decoded={size: select(pixels, rows) for size, pixels in self._decoded.items()},
         )
 
     def sample(self, count: int, seed: int = 0) -> Domain:
         """Up to `count` inputs, drawn at random."""
-        return self.take(np.random.default_rng(seed).permutation(len(self))[:count])
+        return self.take(np.random.default_rng(seed).permutation(self.content_order())[:count])
+
+    def content_order(self) -> np.ndarray:
+        """An order of files that owes nothing to their names or folders, and so to labels."""
+        if isinstance(self.inputs, list):
+            return np.array(sorted(range(len(self)), key=self.digests.__getitem__))
+        return np.arange(len(self))
 
     def unlabelled(self) -> Domain:
-        """Without labels, and with files in an order that owes nothing to names or folders."""
-        domain = self
-        if isinstance(self.inputs, list):
-            order = sorted(range(len(self)), key=self.digests.__getitem__)
-            if order != list(range(len(self))):
-                domain = self.take(order)
-        return replace(domain, labels=None, class_names=None)
+        return replace(self, labels=None, class_names=None)
 
     def required_labels(self) -> np.ndarray:
         if self.labels is None:

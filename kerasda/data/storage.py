@@ -28,6 +28,13 @@ def slices(array: np.ndarray, size: int) -> Iterator[np.ndarray]:
     return (array[start : start + size] for start in range(0, len(array), size))
 
 
+def select(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`array[rows]`, without holding it in memory."""
+    if np.array_equal(rows, np.arange(len(array))):
+        return array
+    return stack(array[some] for some in slices(rows, 256))
+
+
 def scratch_folder() -> Path:
     """A folder that is deleted when the process ends."""
     folder = tempfile.mkdtemp(prefix="kerasda-")

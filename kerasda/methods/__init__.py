@@ -10,12 +10,16 @@ from kerasda.methods.dah import DAH
 from kerasda.methods.dan import DAN
 from kerasda.methods.dann import DANN
 from kerasda.methods.ddc import DDC
+from kerasda.methods.distillation import Distillation
 from kerasda.methods.domain_confusion import DomainConfusion
 from kerasda.methods.drcn import DRCN
+from kerasda.methods.dtn import DTN
 from kerasda.methods.jan import JAN
 from kerasda.methods.mcc import MCC
 from kerasda.methods.mcd import MCD
 from kerasda.methods.mdd import MDD
+from kerasda.methods.neighbourhood import NeighbourhoodConsistency
+from kerasda.methods.pixel_da import PixelDA
 from kerasda.methods.rman import RMAN
 from kerasda.methods.rtn import RTN
 from kerasda.methods.shot import SHOT
@@ -45,6 +49,9 @@ METHODS: dict[str, type[Method]] = {
     "mcc": MCC,
     "adabn": AdaBN,
     "shot": SHOT,
+    "pixel_da": PixelDA,
+    "dtn": DTN,
+    "neighbourhood": NeighbourhoodConsistency,
 }
 
 __all__ = [
@@ -55,6 +62,7 @@ __all__ = [
     "DANN",
     "DDC",
     "DRCN",
+    "DTN",
     "JAN",
     "MCC",
     "MCD",
@@ -66,8 +74,11 @@ __all__ = [
     "AdaBN",
     "ConvMDA",
     "DeepCORAL",
+    "Distillation",
     "DomainConfusion",
     "Method",
+    "NeighbourhoodConsistency",
+    "PixelDA",
     "SoHoT",
     "SourceOnly",
     "TwoStream",

@@ -12,11 +12,11 @@ from keras import ops
 
 from kerasda import backbones
 from kerasda.account import Account
-from kerasda.data import images
+from kerasda.data import Domain, images
 from kerasda.layers import RandomView
 from kerasda.methods import parts
 from kerasda.training import seeding, updates
-from kerasda.training.feed import Feed
+from kerasda.training.feed import Columns, Feed
 from kerasda.training.inputs import PIXELS, Range
 from kerasda.training.network import Network, input_dtype
 from kerasda.training.schedule import Schedule
@@ -43,6 +43,8 @@ class Method(Trainer):
         head: A model from features to probabilities, in place of the default bottleneck and
             classifier. If it returns anything else, the task is regression.
         bottleneck_units: The width of the default head.
+        dropout: On the features that the default head reads. Where they are cached, it stands in
+            for augmentation.
         backbone_rate: The backbone's learning rate as a share of the rest's. Defaults to 0.1 for
             a named pretrained backbone and to 1 for any other.
         augmentation: A layer applied to training inputs, or `None`. `"auto"` distorts the images
@@ -60,6 +62,7 @@ class Method(Trainer):
     needs_images: ClassVar[bool] = False
     objective_rates: ClassVar[dict[str, float]] = {}
     """The learning rate of an objective, as a share of the optimizer's."""
+    unsaved_arguments: ClassVar[tuple[str, ...]] = ()
     aligned_layers: Sequence[str] = ()
 
     def __init__(
@@ -69,6 +72,7 @@ class Method(Trainer):
         *,
         head: keras.Model | None = None,
         bottleneck_units: int = 256,
+        dropout: float = 0.5,
         backbone_rate: float | None = None,
         augmentation: keras.Layer | str | None = "auto",
         warmup: float = 0.0,
@@ -84,7 +88,9 @@ class Method(Trainer):
         preset = backbones.preset_of(self.backbone)
         pretrained = bool(preset and preset.repository)
         if augmentation == "auto":
-            augmentation = RandomView(0.2, 0.1, 0.2) if preset and not pretrained else None
+            augmentation = (
+                RandomView(0.2, 0.06, 0.15, colour=0.2) if preset and not pretrained else None
+            )
         if num_classes is not None and num_classes < 2 and head is None:
             raise ValueError(f"`num_classes` must be at least 2. Received: {num_classes}")
         if not 0 <= warmup < 1:
@@ -93,6 +99,7 @@ class Method(Trainer):
         self.num_classes = num_classes or (len(class_names) if class_names else None)
         self.head = head
         self.bottleneck_units = bottleneck_units
+        self.dropout = dropout
         self.backbone_rate = (
             (0.1 if pretrained else 1.0) if backbone_rate is None else backbone_rate
         )
@@ -136,10 +143,17 @@ class Method(Trainer):
         return self.backbone, self.head
 
     def new_head(self, feature_shape: Shape, num_classes: int) -> keras.Model:
-        return parts.default_head(feature_shape, self.bottleneck_units, num_classes)
+        return parts.default_head(feature_shape, self.bottleneck_units, self.dropout, num_classes)
+
+    def target_columns(self, target: Domain) -> Columns:
+        """Arrays with a row for each target input, which steps then find in the target's view."""
+        return {}
 
     def prepare(self, feed: Feed) -> None:
-        """Before training: may add columns and streams, or change how rows are drawn."""
+        """Before training: may add streams and columns, or change how rows are drawn."""
+
+    def on_epoch_begin(self, feed: Feed) -> None:
+        """Before each epoch: may change how rows are drawn, given the current weights."""
 
     def on_adaptation_begin(self, feed: Feed) -> None:
         """Called once, when the warm-up ends."""
@@ -153,7 +167,7 @@ class Method(Trainer):
         """Minimizes each objective in turn, and returns this step's loss terms."""
         seeding.reseed(self, self.seed, self.schedule.step.value)
         batch = {role: self._augment(dict(view)) for role, view in batch.items()}
-        warming_up = self.warmup > 0 and "target" not in batch
+        warming_up = self.warms_up and "target" not in batch
         logs: Terms = {}
         with tf.GradientTape(persistent=True) as tape:
             objectives = self._warmup_terms(batch) if warming_up else self.objective_terms(batch)
@@ -181,8 +195,13 @@ class Method(Trainer):
         loss = self.compute_loss(None, self.labels_for_loss(labels), outputs, weights)
         return {"task_loss": ops.cast(loss, "float32")}
 
+    @property
+    def warms_up(self) -> bool:
+        """A method whose steps never see the unlabelled target has nothing to wait for."""
+        return self.warmup > 0 and "target" in self.adapts_on
+
     def all_objectives(self) -> Objectives:
-        warmup = {"warmup": self.network.weights} if self.warmup else {}
+        warmup = {"warmup": self.network.weights} if self.warms_up else {}
         return self.objectives() | warmup
 
     def _warmup_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
@@ -268,7 +287,7 @@ class Method(Trainer):
             for cls in type(self).mro()
             if issubclass(cls, Method)
             for name, parameter in inspect.signature(cls.__init__).parameters.items()
-            if name != "self"
+            if name not in ("self", *self.unsaved_arguments)
             and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         }
         return {

@@ -27,7 +27,7 @@ class CDAN(DANN):
     needs_classes = True
 
     def __init__(
-        self, *args: Any, weight: float = 1.0, entropy_weighting: bool = True, **kwargs: Any
+        self, *args: Any, weight: float = 2.0, entropy_weighting: bool = True, **kwargs: Any
     ) -> None:
         super().__init__(*args, weight=weight, **kwargs)
         self.entropy_weighting = entropy_weighting

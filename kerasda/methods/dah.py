@@ -47,7 +47,7 @@ class DAH(Method):
         *args: Any,
         bits: int = 64,
         weight: float = 0.3,
-        entropy_weight: float = 0.1,
+        entropy_weight: float = 0.02,
         quantization_weight: float = 0.05,
         aligned_layers: Sequence[str] = ("hidden", "hash_dense"),
         per_class: int = 5,
@@ -65,7 +65,7 @@ class DAH(Method):
 
     def new_head(self, feature_shape: Shape, num_classes: int) -> keras.Model:
         features = keras.Input(feature_shape[1:])
-        x = parts.bottleneck(features, self.bottleneck_units, name="hidden")
+        x = parts.bottleneck(features, self.bottleneck_units, self.dropout, name="hidden")
         x = layers.Dense(self.bits, use_bias=False, name="hash_dense")(x)
         x = layers.BatchNormalization(momentum=0.9, name="hash_norm")(x)
         x = layers.Activation("tanh", name="codes")(x)

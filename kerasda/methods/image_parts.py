@@ -1,6 +1,7 @@
 """The default networks that make and judge images. Their images are in -1..1."""
 
 import math
+from typing import Any
 
 import keras
 from keras import layers, ops
@@ -33,6 +34,59 @@ def decoder(image_shape: Shape, filters: int = 32, activation: str | None = None
         stack += [layers.Conv2DTranspose(filters, 4, 2, "same", activation="relu")]
     stack += [
         layers.Conv2DTranspose(channels, 4, 2, "same", activation=activation),
-        layers.Cropping2D(((0, rows * 2**doublings - height), (0, columns * 2**doublings - width))),
+        _crop((rows * 2**doublings, columns * 2**doublings), image_shape),
     ]
     return keras.Sequential(stack, name="decoder")
+
+
+@keras.saving.register_keras_serializable(package="kerasda")
+class Noise(layers.Layer):
+    """A vector that is uniform in -1..1 for each image, in training and inference alike."""
+
+    def __init__(self, units: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.units = units
+        self.seed_generator = keras.random.SeedGenerator()
+
+    def call(self, images: Tensor) -> Tensor:
+        shape = (ops.shape(images)[0], self.units)
+        return keras.random.uniform(shape, -1, 1, seed=self.seed_generator)
+
+
+def residual_generator(
+    image_shape: Shape, noise_units: int, filters: int, blocks: int, full_resolution: bool
+) -> keras.Model:
+    """From `[image, noise]` to an image."""
+
+    def convolve(x: Tensor, size: int = 3, strides: int = 1) -> Tensor:
+        x = layers.Conv2D(filters, size, strides, "same", use_bias=False)(x)
+        return layers.BatchNormalization(momentum=0.9)(x)
+
+    image, noise = keras.Input(image_shape), keras.Input((noise_units,))
+    strides = 1 if full_resolution else 2
+    x = convolve(image, 2 + strides, strides)
+    # The noise sets a texture and, for the whole image, an offset of each channel.
+    texture = layers.Reshape((*x.shape[1:3], 2))(layers.Dense(2 * math.prod(x.shape[1:3]))(noise))
+    offsets = layers.Reshape((1, 1, filters))(layers.Dense(filters)(noise))
+    x = layers.ReLU()(x + offsets + layers.Conv2D(filters, 1)(texture))
+    for _ in range(blocks):
+        x = x + convolve(layers.ReLU()(convolve(x)))
+    x = layers.Conv2DTranspose(image_shape[-1], 2 + strides, strides, "same", activation="tanh")(x)
+    return keras.Model([image, noise], _crop(x.shape[1:3], image_shape)(x), name="generator")
+
+
+def discriminator(image_shape: Shape, filters: int, outputs: int) -> keras.Model:
+    """Strided convolutions of doubling width, down to a map of at most 4 by 4, then logits."""
+    stack = [keras.Input(image_shape), layers.GaussianNoise(0.05)]
+    for halving in range(max(1, math.ceil(math.log2(max(image_shape[:2]) / 4)))):
+        stack += [
+            layers.Conv2D(filters * 2 ** min(halving, 3), 4, 2, "same"),
+            layers.LeakyReLU(0.2),
+        ]
+    stack += [layers.Flatten(), layers.Dense(outputs, dtype="float32")]
+    return keras.Sequential(stack, name="discriminator")
+
+
+def _crop(size: Shape, image_shape: Shape) -> layers.Layer:
+    """Doubling overshoots a side that is not a multiple of the stride."""
+    return layers.Cropping2D(((0, size[0] - image_shape[0]), (0, size[1] - image_shape[1])))

@@ -29,7 +29,7 @@ class MCD(Method):
     needs_classes = True
 
     def __init__(
-        self, *args: Any, rival: keras.Model | None = None, weight: float = 1.0, **kwargs: Any
+        self, *args: Any, rival: keras.Model | None = None, weight: float = 0.3, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
         self.rival = rival

@@ -9,18 +9,19 @@ from kerasda.types import Shape, Tensor
 SAMPLE_ROWS = 4096  # Enough for a statistic of a domain, however large it is.
 
 
-def bottleneck(features: Tensor, units: int, name: str = "bottleneck") -> Tensor:
+def bottleneck(features: Tensor, units: int, dropout: float, name: str = "bottleneck") -> Tensor:
     if features.ndim > 2:
         pooling = layers.GlobalAveragePooling2D if features.ndim == 4 else layers.Flatten
         features = pooling(name="pooled")(features)
-    x = layers.Dense(units, use_bias=False, name=f"{name}_dense")(features)
+    x = layers.Dropout(dropout, name=f"{name}_dropout")(features)
+    x = layers.Dense(units, use_bias=False, name=f"{name}_dense")(x)
     x = layers.BatchNormalization(momentum=0.9, name=f"{name}_norm")(x)
     return layers.ReLU(name=name)(x)
 
 
-def default_head(feature_shape: Shape, units: int, num_classes: int) -> keras.Model:
+def default_head(feature_shape: Shape, units: int, dropout: float, num_classes: int) -> keras.Model:
     features = keras.Input(feature_shape[1:])
-    logits = layers.Dense(num_classes, name="logits")(bottleneck(features, units))
+    logits = layers.Dense(num_classes, name="logits")(bottleneck(features, units, dropout))
     return keras.Model(
         features, layers.Softmax(dtype="float32", name="outputs")(logits), name="head"
     )

@@ -21,7 +21,8 @@ class RMAN(DANN):
 
     Args:
         weight: Of the reversed gradient.
-        aligned_layers: The factors of the product, by name.
+        aligned_layers: The factors of the product, by name. Leave out frozen layers: they give the
+            domain away and cannot be changed.
         units: The width of the sketch.
         distribution: Of its matrices: `"gaussian"`, `"bernoulli"` or `"uniform"`.
         *args, **kwargs: See `DANN`.
@@ -30,8 +31,8 @@ class RMAN(DANN):
     def __init__(
         self,
         *args: Any,
-        weight: float = 1.0,
-        aligned_layers: Sequence[str] = ("features", "bottleneck", "outputs"),
+        weight: float = 2.0,
+        aligned_layers: Sequence[str] = ("bottleneck", "logits", "outputs"),
         units: int = 1024,
         distribution: str = "gaussian",
         **kwargs: Any,

@@ -34,7 +34,7 @@ class RTN(Method):
         self,
         *args: Any,
         weight: float = 1.0,
-        entropy_weight: float = 0.3,
+        entropy_weight: float = 0.05,
         aligned_layers: Sequence[str] = ("bottleneck", "logits"),
         residual: bool = True,
         **kwargs: Any,

@@ -12,3 +12,4 @@ class SourceOnly(Method):
     """
 
     requires = ("source",)
+    adapts_on = ("source", "target_labelled")

@@ -8,6 +8,7 @@ import numpy as np
 
 from kerasda.data import Domain, images, sampling
 from kerasda.data.pipelines import batch_size_of
+from kerasda.data.storage import select
 from kerasda.training.feed import Columns, Feed, Stream
 from kerasda.training.inputs import PIXELS, guess_range
 
@@ -29,6 +30,7 @@ class TrainingData:
         shuffle: Whether to draw rows in random order.
         sample_weight: Of each source input.
         class_weight: Of each class index.
+        watches_target: Whether a score needs the target even if the method does not.
     """
 
     def __init__(
@@ -40,6 +42,7 @@ class TrainingData:
         shuffle: bool,
         sample_weight: Any,
         class_weight: dict[int, float] | None,
+        watches_target: bool,
     ) -> None:
         self.model, self.shuffle = model, shuffle
         self.sample_weight, self.class_weight = sample_weight, class_weight
@@ -54,7 +57,7 @@ class TrainingData:
         self.steps_per_epoch = steps_per_epoch or max(
             -(-len(domain) // self.batch_sizes[role]) for role, domain in self.domains.items()
         )
-        if not model.uses_target:
+        if not model.uses_target and not watches_target:
             self.domains.pop("target", None)
         model.connect()
         self._read()
@@ -106,14 +109,13 @@ class TrainingData:
                     stream.columns["trunk"] = self.model.network.run_trunk(inputs, role)
 
     def _columns(self, role: str, domain: Domain) -> Columns:
-        if role == "target":
-            self.model.input_format.arrays(domain)  # Names unreadable files before they are hashed.
-            domain = domain.unlabelled()
         columns = {"inputs": self.model.input_format.arrays(domain)}
-        if role != "target":
-            columns["labels"] = self.model.labels_of(domain)
-            if self.sample_weight is not None or self.class_weight:
-                columns["sample_weight"] = self._weights(role, columns["labels"])
+        if role == "target":
+            columns |= self.model.target_columns(domain.unlabelled())
+            return {name: select(rows, domain.content_order()) for name, rows in columns.items()}
+        columns["labels"] = self.model.labels_of(domain)
+        if self.sample_weight is not None or self.class_weight:
+            columns["sample_weight"] = self._weights(role, columns["labels"])
         return columns
 
     def _weights(self, role: str, labels: np.ndarray) -> np.ndarray:

@@ -68,6 +68,7 @@ class Loop:
                 self.data.next_epoch()
             model.reset_metrics()
             self.callbacks.on_epoch_begin(epoch)
+            model.on_epoch_begin(self.data.feed)
             logs = self._run_epoch(int(schedule.first_step) + epoch * self.data.steps_per_epoch)
             model.refresh(self.data.feed)
             logs |= validate(epoch, self.callbacks)

@@ -8,6 +8,7 @@ import tensorflow as tf
 from keras import ops
 
 from kerasda.data.storage import stack
+from kerasda.losses.common import as_rows
 from kerasda.progress import track
 from kerasda.training import graph
 from kerasda.types import Shape, Tensor, View
@@ -111,12 +112,12 @@ class Network:
         return stack(track(outputs, len(inputs), f"Features of {name}"))
 
     def infer(self, columns: dict[str, np.ndarray], names: Sequence[str]) -> list[np.ndarray]:
-        """Some activations for all rows of a domain, in inference mode."""
+        """Some activations for all rows of a domain, in inference mode, a vector a row."""
         key = "trunk" if "trunk" in columns else "inputs"
 
         def activations(x: Tensor) -> list[Tensor]:
             self(view := {key: x}, training=False)
-            return [ops.cast(view[name], "float32") for name in names]
+            return [as_rows(view[name]) for name in names]
 
         chunks = self.passes((key, *names), activations, columns[key])
         return [np.concatenate(each) for each in zip(*chunks, strict=True)]

@@ -10,6 +10,7 @@ import tensorflow as tf
 from keras import ops
 
 from kerasda.data import Domain
+from kerasda.training import monitoring
 from kerasda.training.data import TrainingData
 from kerasda.training.inputs import Batches, InputFormat, shape_of
 from kerasda.training.loop import Logs, Loop
@@ -23,8 +24,6 @@ class Trainer(keras.Model):
     """The roles that a step gets after the warm-up, where the user gave them."""
     requires: ClassVar[tuple[str, ...]] = ("source", "target")
     """The roles that the user must give."""
-    default_steps: ClassVar[int] = 1000
-    default_learning_rate: ClassVar[float] = 1e-3
 
     class_names: list[str] | None
     num_classes: int | None
@@ -34,8 +33,14 @@ class Trainer(keras.Model):
         super().__init__(**kwargs)
         self.optimizers: dict[str, keras.Optimizer] = {}
 
+    @property
+    def default_steps(self) -> int:
+        """How long `fit` trains unless told. A head on a frozen backbone needs less."""
+        return 1000 if self.backbone.trainable_weights else 500
+
     def default_optimizer(self) -> keras.Optimizer:
-        return keras.optimizers.Adam(self.default_learning_rate)
+        # Little momentum, or adversaries would circle each other.
+        return keras.optimizers.Adam(3e-3, beta_1=0.5)
 
     def compile(
         self,
@@ -128,32 +133,46 @@ class Trainer(keras.Model):
                 validation_split,
                 sample_weight,
             )
+        callbacks = keras.tree.flatten(callbacks or [])
+        scores = monitoring.claim_scores(callbacks)
         data = TrainingData(
-            self, given, batch_size, steps_per_epoch, shuffle, sample_weight, class_weight
+            self,
+            given,
+            batch_size,
+            steps_per_epoch,
+            shuffle,
+            sample_weight,
+            class_weight,
+            bool(scores),
         )
-        validation = validation_data is not None and self._batches(
-            validation_data, validation_batch_size, validation_steps, cache=self.caches_trunk
+        validation = (
+            None
+            if validation_data is None
+            else self._batches(
+                validation_data, validation_batch_size, validation_steps, cache=self.caches_trunk
+            )
         )
         self._build_optimizers()
         self._build_metrics(data)
         steps = data.steps_per_epoch
         if epochs is None:
             epochs = initial_epoch + math.ceil(self.default_steps / steps)
-        warmup = self.warmup if "source" in data.feed else 0.0
+        warmup = self.warmup if self.warms_up and "source" in data.feed else 0.0
         self.schedule.plan(initial_epoch * steps, epochs * steps, warmup)
         self.make_test_function(force=True)  # The frozen trunk may have changed.
 
         def validate(epoch: int, callbacks: keras.callbacks.CallbackList) -> Logs:
             every = validation_freq
             due = (epoch + 1) % every == 0 if isinstance(every, int) else epoch + 1 in every
+            measured = monitoring.measure(self, scores, data.feed, validation)
             if not validation or not due:
-                return {}
+                return measured
             logs = keras.Model.evaluate(
                 self, validation, steps=validation_steps, callbacks=callbacks, return_dict=True
             )
-            return {f"val_{name}": value for name, value in logs.items()}
+            return measured | {f"val_{name}": value for name, value in logs.items()}
 
-        Loop(self, data, epochs, keras.tree.flatten(callbacks or []), verbose).run(validate)
+        Loop(self, data, epochs, callbacks, verbose).run(validate)
         self.account.add_history(self.history.history)
         return self.history
 

@@ -1,0 +1,217 @@
+"""The `kerasda` command. Each subcommand imports what it needs, since TensorFlow takes seconds."""
+
+import itertools
+import json
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from kerasda_apps.quiet import silence_libraries
+
+WORK_FOLDER = ".kerasda-work"
+
+app = typer.Typer(
+    help="Adapt an image classifier to your camera, and export it as int8 TFLite and ONNX.",
+    epilog="DATA is a folder, a zip or tar archive, a list of `path label` lines, a CSV file, "
+    "FILE.npz or tfds:NAME:SPLIT.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Out = Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the bundle.")]
+Model = Annotated[Path, Argument(help="A .keras, .tflite or .onnx file.")]
+SkipUnreadable = Annotated[
+    bool, Option("--skip-unreadable", help="Go on without images that cannot be read.")
+]
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, Option(metavar="DIR", help="[default: kerasda-demo]")] = None,
+) -> None:
+    """Adapt printed digits to real handwriting, with no download."""
+    from kerasda_apps.demo import run_demo
+
+    numbered = (Path(f"kerasda-demo-{number}") for number in itertools.count(2))
+    out = out or next(
+        p for p in itertools.chain([Path("kerasda-demo")], numbered) if not p.exists()
+    )
+    report, accuracies = run_demo(out)
+    _print_bundle(out, report)
+    print("\nAccuracy on the handwritten digits, whose labels were not used in training:")
+    for name, accuracy in accuracies.items():
+        print(f"  {name:20}{accuracy:7.1%}")
+
+
+@app.command()
+def adapt(
+    source: Annotated[list[str], Option(metavar="DATA", help="Labelled images. May repeat.")],
+    target: Annotated[str, Option(metavar="DATA", help="Images from the device's camera.")],
+    out: Out,
+    method: Annotated[str | None, Option(help="One method, in place of the recipe.")] = None,
+    backbone: Annotated[str | None, Option(help="The network that is exported.")] = None,
+    target_labelled: Annotated[
+        str | None, Option(metavar="DATA", help="A few labelled images from the camera.")
+    ] = None,
+    teacher: Annotated[str | None, Option(help="The recipe's frozen trunk.")] = None,
+    image_size: Annotated[int | None, Option(min=8, help="The side of the input.")] = None,
+    trainable_blocks: Annotated[
+        int | None, Option(min=0, help="How many of the backbone's last blocks learn.")
+    ] = None,
+    steps: Annotated[int | None, Option(min=1, help="The length of training.")] = None,
+    epochs: Annotated[
+        int | None, Option(min=1, help="The length, in passes over the data.")
+    ] = None,
+    batch_size: Annotated[int | None, Option(min=2, help="For each domain.")] = None,
+    weights: Annotated[
+        Path | None, Option(metavar="DIR", help="Pretrained weights, in place of the hub.")
+    ] = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+    resume: Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")] = False,
+    skip_unreadable: SkipUnreadable = False,
+) -> None:
+    """Train on a labelled source and an unlabelled target, and write a bundle."""
+    import kerasda
+    import kerasda_export
+    from kerasda_export.folder import claim
+
+    work = out / WORK_FOLDER
+    if resume and (out / "report.json").is_file():
+        print(f"{out} is already complete.")
+        return
+    with claim(out):
+        if work.exists() and not resume:
+            raise FileExistsError(f"{out} holds an unfinished run: pass --resume, or delete it")
+        source_domain, target_domain, labelled = (
+            None if location is None else kerasda.data.load(location, skip_unreadable)
+            for location in (source, target, target_labelled)
+        )
+        model = kerasda.adapt(
+            source_domain,
+            target_domain,
+            target_labelled=labelled,
+            method=method,
+            backbone=backbone,
+            teacher=teacher,
+            image_size=image_size,
+            trainable_blocks=trainable_blocks,
+            steps=steps,
+            epochs=epochs,
+            batch_size=batch_size,
+            weights=weights,
+            seed=seed,
+            checkpoints=work,
+        )
+        model.save(work / "model.keras")
+        try:
+            report = kerasda_export.export(model, out, target_domain, codes=method == "dah")
+        except (OSError, kerasda_export.ExportError) as error:
+            raise OSError(f"{error}. The trained model is {work / 'model.keras'}") from error
+        shutil.rmtree(work)
+    _print_bundle(out, report)
+
+
+@app.command()
+def export(
+    model: Annotated[Path, Argument(help="A .keras image classifier.")],
+    calibration: Annotated[str, Option(metavar="DATA", help="Images from the device's camera.")],
+    out: Out,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="For a plain Keras model: a class name a line.")
+    ] = None,
+    input_range: Annotated[
+        tuple[float, float] | None,
+        Option(metavar="BLACK WHITE", help="For a plain Keras model: its pixel range."),
+    ] = None,
+    codes: Annotated[bool, Option("--codes", help="For DAH: also export its codes.")] = False,
+    skip_unreadable: SkipUnreadable = False,
+) -> None:
+    """Write a bundle for a saved model."""
+    import kerasda
+    import kerasda_export
+    from kerasda_apps.models import load_keras, read_class_names
+
+    report = kerasda_export.export(
+        load_keras(model),
+        out,
+        kerasda.data.load(calibration, skip_unreadable),
+        class_names=read_class_names(labels) if labels else None,
+        input_range=input_range,
+        codes=codes,
+    )
+    _print_bundle(out, report)
+
+
+@app.command()
+def predict(
+    model: Model,
+    data: Annotated[list[str], Argument(help="Images, folders or other DATA.")],
+    threads: Annotated[int | None, Option(min=1, help="[default: all cores]")] = None,
+) -> None:
+    """Print path,label,confidence for each image, as CSV."""
+    import kerasda_runtime as runtime
+    from kerasda.data import load
+    from kerasda_apps.models import open_classifier
+
+    classifier = open_classifier(model, threads)
+    domains = [load(location) for location in data]
+    print(runtime.CSV_HEADER)
+    failures = 0
+    for domain in domains:
+        if isinstance(domain.inputs, list):
+            failures += runtime.print_predictions(classifier, domain.inputs)
+        else:
+            probabilities = classifier.predict(domain.pixels(classifier.size))
+            runtime.print_rows(domain.input_names, probabilities, classifier.class_names)
+    raise typer.Exit(1 if failures else 0)
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    labelled_data: Annotated[str, Argument(help="Labelled DATA.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with the full matrix.")] = False,
+    skip_unreadable: SkipUnreadable = False,
+) -> None:
+    """Print a model's accuracy, overall and by class, and what it confuses."""
+    from kerasda.data import load
+    from kerasda_apps import evaluation
+    from kerasda_apps.models import open_classifier
+
+    scores = evaluation.evaluate(open_classifier(model), load(labelled_data, skip_unreadable))
+    print(json.dumps(scores) if as_json else evaluation.describe(scores))
+
+
+def _print_bundle(out: Path, report: dict[str, Any]) -> None:
+    print(f"\nWrote {out}:")
+    for name, file in report["files"].items():
+        print(
+            f"  {name:20}{file['size_bytes'] / 1e6:7.2f} MB{file['latency_ms']:8.2f} ms"
+            f"  agrees with Keras on {file['agreement']:.1%}"
+        )
+    for name, reason in report["left_out"].items():
+        print(f"  {name:20}left out: {reason}")
+    smallest = min(
+        (name for name in report["files"] if name.startswith("model")),
+        key=lambda name: report["files"][name]["size_bytes"],
+    )
+    print(f"Next: open {out / 'report.html'}, or run")
+    print(f"  kerasda predict {shlex.quote(str(out / smallest))} IMAGES")
+
+
+def main() -> None:
+    silence_libraries()
+    try:
+        app()
+    except (FloatingPointError, OSError, RuntimeError, ValueError) as error:
+        if os.environ.get("KERASDA_DEBUG"):
+            raise
+        sys.exit(f"error: {' '.join(str(error).split())}")

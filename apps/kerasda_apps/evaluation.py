@@ -1,0 +1,53 @@
+"""Scores a classifier on labelled images."""
+
+from typing import Any
+
+import numpy as np
+
+from kerasda.data import Domain
+from kerasda_runtime import Classifier
+
+MOST_CLASSES_IN_A_MATRIX = 12
+
+
+def evaluate(classifier: Classifier, domain: Domain) -> dict[str, Any]:
+    names = classifier.class_names
+    labels = domain.with_classes(names).required_labels()
+    predicted = classifier.predict(domain.pixels(classifier.size)).argmax(axis=1)
+    confusion = np.zeros((len(names), len(names)), int)
+    np.add.at(confusion, (labels, predicted), 1)
+    per_class = {
+        name: float(row[at] / row.sum())
+        for at, (name, row) in enumerate(zip(names, confusion, strict=True))
+        if row.any()
+    }
+    return {
+        "accuracy": float(np.mean(predicted == labels)),
+        "mean_class_accuracy": float(np.mean(list(per_class.values()))),
+        "images": len(labels),
+        "per_class_accuracy": per_class,
+        "class_names": names,
+        "confusion_matrix": confusion.tolist(),
+    }
+
+
+def describe(scores: dict[str, Any]) -> str:
+    """Each class's accuracy, with its row of the confusion matrix or, if wide, its main errors."""
+    names, rows = scores["class_names"], np.array(scores["confusion_matrix"])
+    width, shows_matrix = max(5, *map(len, names)), len(names) <= MOST_CLASSES_IN_A_MATRIX
+    heading = "".join(f"{name[:6]:>7}" for name in names) if shows_matrix else "mistaken for"
+    lines = [
+        f"accuracy {scores['accuracy']:.2%} on {scores['images']} images "
+        f"(mean over classes {scores['mean_class_accuracy']:.2%})",
+        f"\n{'class':{width}}  accuracy  {heading}",
+    ]
+    for name, row in zip(names, rows, strict=True):
+        if row.any():
+            errors = [at for at in np.argsort(-row, kind="stable") if row[at] and names[at] != name]
+            detail = (
+                "".join(f"{count:7}" for count in row)
+                if shows_matrix
+                else ", ".join(f"{names[at]} ({row[at]})" for at in errors[:3])
+            )
+            lines.append(f"{name:{width}}  {scores['per_class_accuracy'][name]:8.1%}  {detail}")
+    return "\n".join(lines)

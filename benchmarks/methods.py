@@ -1,0 +1,164 @@
+"""The accuracy of every method with its defaults. Needs `KERASDA_DATA`.
+
+Runs whatever `results/methods.jsonl` lacks, then writes the tables in `docs/benchmarks.md`.
+"""
+
+import argparse
+import time
+from dataclasses import replace
+from functools import cache
+from itertools import product
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from benchmarks.records import Records, write_table
+from benchmarks.tasks import TASKS, domains_of, few_labels
+from kerasda import retrieval
+from kerasda.data import Domain
+from kerasda.methods import DAH, METHODS
+from kerasda.methods.translating import Translating
+from kerasda.recipe.features import FeatureExtractor
+
+EPOCHS = 5
+
+
+class Variant(NamedTuple):
+    method: str
+    options: dict[str, Any] | None = None
+    labels_per_class: int = 0
+
+
+MAIN = {name: Variant(name) for name in METHODS if name != "so_hot"} | {
+    f"{name}, 3 labels a class": Variant(name, None, 3) for name in ("source_only", "so_hot")
+}
+RMAN_LAYERS = ("bottleneck_dense", "bottleneck", "logits", "outputs")
+ABLATIONS = {
+    "rtn, no residual": Variant("rtn", {"residual": False}),
+    "rman, 2 layers": Variant("rman", {"aligned_layers": RMAN_LAYERS[1::2]}),
+    "rman, 4 layers": Variant("rman", {"aligned_layers": RMAN_LAYERS}),
+    "rman, bernoulli": Variant("rman", {"distribution": "bernoulli"}),
+    "rman, uniform": Variant("rman", {"distribution": "uniform"}),
+    "dah, 16 bits": Variant("dah", {"bits": 16}),
+    "dah, 128 bits": Variant("dah", {"bits": 128}),
+}
+PUBLISHED = {
+    "digits": {
+        **{"source_only": "78.9", "ddc": "81.1", "dan": "81.1", "coral": "81.7", "dann": "85.1"},
+        **{"domain_confusion": "79.1", "adda": "89.4", "drcn": "91.8", "mcd": "94.2"},
+        **{"shot": "97.9", "pixel_da": "95.9"},
+    },
+    "office31": {
+        **{"source_only": "76.1", "ddc": "78.3", "dan": "80.4", "rtn": "81.6", "dann": "82.2"},
+        **{"adda": "82.9", "jan": "84.3", "cdan": "87.7", "shot": "88.6", "mdd": "88.9"},
+        "mcc": "89.4",
+    },
+    "office_caltech": {"source_only": "86.1", "ddc": "88.2", "dan": "90.1", "rtn": "93.4"},
+}
+PUBLISHED_HEADING = {
+    "digits": "published M→U",
+    "office31": "published, ResNet-50 fine-tuned",
+    "office_caltech": "published, AlexNet",
+}
+
+
+def variants_of(benchmark: str) -> dict[str, Variant]:
+    if benchmark == "digits":
+        return MAIN
+    on_features = {
+        name: each for name, each in MAIN.items() if not METHODS[each.method].needs_images
+    }
+    return on_features | (ABLATIONS if benchmark == "office31" else {})
+
+
+def seeds_of(benchmark: str, variant: Variant) -> range:
+    if benchmark == "office_caltech":
+        return range(1)
+    return range(2 if issubclass(METHODS[variant.method], Translating) else 3)
+
+
+_extractor = cache(FeatureExtractor)
+
+
+@cache
+def as_features(domain: Domain) -> Domain:
+    return replace(domain, inputs=_extractor("resnet50")(domain), _decoded={})
+
+
+def run(benchmark: str, task: str, variant: Variant, seed: int) -> dict[str, float]:
+    source, target, scored = domains_of(benchmark, task)
+    backbone: Any = "digits_cnn"
+    if benchmark != "digits":
+        source, target, scored = map(as_features, (source, target, scored))
+        backbone = keras.Sequential([keras.Input((2048,)), keras.layers.Identity()])
+    labelled = None
+    if variant.labels_per_class:
+        rows = few_labels(target, variant.labels_per_class, seed)
+        labelled = target.take(rows)
+        if scored is target:
+            scored = target.take(np.setdiff1d(np.arange(len(target)), rows))
+    start = time.perf_counter()
+    model = METHODS[variant.method](backbone, seed=seed, **variant.options or {})
+    model.compile()
+    length = {"epochs": EPOCHS, "steps_per_epoch": model.default_steps // EPOCHS}
+    model.fit(source, target=target, target_labelled=labelled, verbose=0, **length)
+    result = {"seconds": time.perf_counter() - start}
+    labels = model.labels_of(scored)
+    (outputs,) = model.target_network.infer({"inputs": model.arrays_of(scored)}, ["outputs"])
+    result["accuracy"] = 100 * np.mean(outputs.argmax(axis=1) == labels)
+    if isinstance(model, DAH) and benchmark != "digits":
+        result["map"] = 100 * retrieval.mean_average_precision(
+            model.encode(scored), labels, model.encode(source), model.labels_of(source)
+        )
+    return {name: round(float(value), 2) for name, value in result.items()}
+
+
+def table_row(records: Records, benchmark: str, name: str, metric: str = "accuracy") -> list[str]:
+    """Each task's mean over seeds, then the mean over tasks with its deviation over seeds."""
+    rows = records.find(benchmark=benchmark, variant=name)
+    values = {(row["seed"], row["task"]): row[metric] for row in rows}
+    tasks = TASKS[benchmark]
+    seeds = [seed for seed in range(3) if all((seed, task) in values for task in tasks)]
+    if not seeds:
+        return [name, *["not run"] * len(tasks), "", "0"]
+    grid = np.array([[values[seed, task] for task in tasks] for seed in seeds])
+    spread = f" ± {grid.mean(axis=1).std(ddof=1):.1f}" if len(seeds) > 1 else ""
+    means = [f"{mean:.1f}" for mean in grid.mean(axis=0)]
+    return [name, *means, f"**{grid.mean():.1f}**{spread}", str(len(seeds))]
+
+
+def write_tables(records: Records) -> None:
+    for benchmark, tasks in TASKS.items():
+        rows = [
+            [*table_row(records, benchmark, name), PUBLISHED[benchmark].get(name, "")]
+            for name in variants_of(benchmark)
+        ]
+        header = ["method", *tasks, "mean", "seeds", PUBLISHED_HEADING[benchmark]]
+        write_table(benchmark, header, rows)
+    hashes = ("dah, 16 bits", "dah", "dah, 128 bits")
+    rows = [table_row(records, "office31", name, "map") for name in hashes]
+    write_table("retrieval", ["method", *TASKS["office31"], "mean", "seeds"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--benchmarks", nargs="*", choices=list(TASKS), default=list(TASKS))
+    parser.add_argument("--methods", nargs="*", help="rows of the tables; default: all")
+    parser.add_argument("--seeds", nargs="*", type=int, default=range(3))
+    arguments = parser.parse_args()
+    records = Records("methods")
+    for seed, benchmark in product(arguments.seeds, arguments.benchmarks):
+        for (name, variant), task in product(variants_of(benchmark).items(), TASKS[benchmark]):
+            key = {"benchmark": benchmark, "variant": name, "task": task, "seed": seed}
+            is_wanted = name in (arguments.methods or [name]) and seed in seeds_of(
+                benchmark, variant
+            )
+            if is_wanted and not records.find(**key):
+                records.add(**key, **run(benchmark, task, variant, seed))
+                keras.backend.clear_session()
+    write_tables(records)
+
+
+if __name__ == "__main__":
+    main()

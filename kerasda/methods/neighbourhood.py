@@ -1,0 +1,82 @@
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from kerasda import losses
+from kerasda.methods import parts
+from kerasda.methods.base import Method
+from kerasda.selection import assign_to_prototypes
+from kerasda.selection.geometry import mutual_neighbours
+from kerasda.training.feed import Feed, Stream
+from kerasda.types import Batch, Shape, Terms
+
+
+@keras.saving.register_keras_serializable(package="kerasda")
+class NeighbourhoodConsistency(Method):
+    """Target inputs that lie close together get the same class, in estimated proportions.
+
+    `L = task + ramp * (-weight * log <p, p_neighbour> + share_weight * KL(mean p || shares))`
+
+    Before each epoch it finds every target input's mutual nearest neighbours, and estimates the
+    target's class shares with `kerasda.selection.assign_to_prototypes`, so classes may be rare or
+    absent. Both use the backbone's features if it is frozen, and else the bottleneck.
+
+    Args:
+        weight: Of the agreement between neighbours.
+        share_weight: Of the agreement with the estimated shares.
+        neighbours: How many an input may have.
+        *args, **kwargs: See `Method`.
+    """
+
+    needs_classes = True
+    adapts_on = ("source", "target", "target_labelled", "neighbour")
+
+    def __init__(
+        self,
+        *args: Any,
+        weight: float = 0.5,
+        share_weight: float = 0.5,
+        neighbours: int = 5,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.weight = weight
+        self.share_weight = share_weight
+        self.neighbours = neighbours
+
+    def build_parts(self, shapes: dict[str, Shape]) -> None:
+        self.shares = self.add_weight(shapes["logits"][1:], "ones", trainable=False, autocast=False)
+
+    def prepare(self, feed: Feed) -> None:
+        feed["neighbour"] = Stream(feed["target"].columns, feed["target"].sampler)
+
+    def on_epoch_begin(self, feed: Feed) -> None:
+        layer = "bottleneck" if self.backbone.trainable_weights else "features"
+        if layer == "features" and feed["neighbour"].sampler is not feed["target"].sampler:
+            return
+        labelled = feed["source"].sample(parts.SAMPLE_ROWS)
+        (source,) = self.network.infer(labelled, [layer])
+        (target,) = self.network.infer(feed["target"].columns, [layer])
+        belief = assign_to_prototypes(source, labelled["labels"], target, self.num_classes)
+        self.shares.assign(belief.mean(axis=0))
+        table = mutual_neighbours(target, self.neighbours)
+
+        def sample(steps: range) -> np.ndarray:
+            return table[feed["target"].sampler(steps), np.array(steps)[:, None] % self.neighbours]
+
+        feed["neighbour"].sampler = sample
+
+    def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
+        self.network(*batch.values())
+        own, neighbours = batch["target"]["outputs"], batch["neighbour"]["outputs"]
+        disagreement = -ops.mean(ops.log(ops.sum(own * neighbours, axis=1) + 1e-6))
+        mean = ops.mean(own + neighbours, axis=0) / 2
+        divergence = -losses.entropy(mean) - ops.sum(mean * ops.log(self.shares + 1e-4))
+        terms = {
+            "neighbour_loss": self.weight * self.schedule.ramp() * disagreement,
+            "share_loss": self.share_weight * self.schedule.ramp() * divergence,
+        }
+        yield "joint", self.task_terms(batch) | terms

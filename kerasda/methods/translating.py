@@ -1,0 +1,74 @@
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from kerasda.methods import image_parts
+from kerasda.methods.base import Method
+from kerasda.types import Batch, Tensor, Terms, View
+
+
+class Translating(Method):
+    """The base of methods that redraw source images in the target's style, and learn from those.
+
+    Args:
+        generator: Makes images in -1..1. See each method for what it takes.
+        discriminator: Judges images in -1..1. See each method for what it returns.
+        *args, **kwargs: See `Method`.
+    """
+
+    needs_images = True
+    needs_classes = True
+
+    def __init__(
+        self,
+        *args: Any,
+        generator: keras.Model | None = None,
+        discriminator: keras.Model | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.generator = generator
+        self.discriminator = discriminator
+
+    @property
+    def default_steps(self) -> int:
+        return 3000
+
+    @property
+    def caches_trunk(self) -> bool:
+        return False  # The translations are new in every step.
+
+    def generate(self, images: Tensor, training: bool) -> Tensor:
+        """Translates images in -1..1."""
+        raise NotImplementedError
+
+    def translator(self) -> keras.Model:
+        """A plain model from source images to their translations, both in the backbone's range."""
+        images = keras.Input(self.built_shape[1:])
+        translated = self.generate(self.signed(images), training=False)
+        return keras.Model(images, self.unsigned(translated), name="translator")
+
+    def translate(self, x: Any) -> np.ndarray:
+        """Redraws any data that `predict` takes in the target's style."""
+
+        def translate(images: Tensor) -> Tensor:
+            return self.unsigned(self.generate(self.signed(images), training=False))
+
+        return np.concatenate(list(self.network.passes("translate", translate, self.arrays_of(x))))
+
+    def signed(self, images: Tensor) -> Tensor:
+        return image_parts.to_signed(images, self.input_range)
+
+    def unsigned(self, images: Tensor) -> Tensor:
+        return image_parts.from_signed(images, self.input_range)
+
+    def classify_with(self, translated: Tensor, batch: Batch) -> tuple[View, Terms]:
+        """Runs translations with the labelled views; returns their view and the task's terms."""
+        views = {role: view for role, view in batch.items() if "labels" in view}
+        views["translated"] = batch["source"] | {"inputs": self.unsigned(translated)}
+        for view in views.values():
+            view["inputs"] = ops.cast(view["inputs"], "float32")
+        self.network(*views.values())
+        return views["translated"], self.task_terms(views)

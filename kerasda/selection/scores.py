@@ -1,0 +1,99 @@
+"""Label-free scores of a model. For each, higher is better."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import entr, softmax
+
+from kerasda.selection.geometry import directions
+
+if TYPE_CHECKING:
+    from kerasda.methods import Method
+    from kerasda.training.feed import Columns
+
+MOST_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a model made of some target inputs and, for one score, of labelled source inputs."""
+
+    features: np.ndarray
+    probabilities: np.ndarray
+    source_features: np.ndarray | None = None
+    source_is_right: np.ndarray | None = None
+
+    @classmethod
+    def gather(cls, model: Method, target: Columns, source: Columns | None) -> Evidence:
+        features, probabilities = model.target_network.infer(target, ["features", "outputs"])
+        if source is None:
+            return cls(features, probabilities)
+        source_features, outputs = model.target_network.infer(source, ["features", "outputs"])
+        return cls(features, probabilities, source_features, outputs.argmax(1) == source["labels"])
+
+
+def information_maximization(evidence: Evidence) -> float:
+    """`H(mean p) - mean H(p)`: predictions are confident and spread over the classes."""
+    probabilities = evidence.probabilities
+    return float(entr(probabilities.mean(axis=0)).sum() - entr(probabilities).sum(axis=1).mean())
+
+
+def soft_neighbourhood_density(evidence: Evidence, temperature: float = 0.05) -> float:
+    """The mean entropy of each prediction's softmax similarity to the others (Saito et al.)."""
+    unit = directions(evidence.probabilities)
+    similarities = unit @ unit.T / temperature - 1e9 * np.eye(len(unit), dtype=np.float32)
+    return float(entr(softmax(similarities, axis=1)).sum(axis=1).mean())
+
+
+def importance_weighted_accuracy(evidence: Evidence) -> float:
+    """Source accuracy, with each input weighted by its odds of being from the target."""
+    from sklearn.linear_model import LogisticRegression  # It is slow to import.
+
+    if evidence.source_features is None:
+        raise ValueError("`importance_weighted_accuracy` needs labelled source inputs")
+    rows = np.concatenate([evidence.source_features, evidence.features])
+    rows = directions(rows - rows.mean(axis=0))
+    is_target = np.arange(len(rows)) >= len(evidence.source_features)
+    log_odds = LogisticRegression().fit(rows, is_target).decision_function(rows[~is_target])
+    return float(np.average(evidence.source_is_right, weights=softmax(log_odds)))
+
+
+def cluster_agreement(evidence: Evidence) -> float:
+    """The adjusted mutual information of the predicted labels and a clustering of the features.
+
+    Unlike the scores on confidence, it gives no credit for being sure, nor for even class shares.
+    """
+    from sklearn.cluster import AgglomerativeClustering
+    from sklearn.metrics import adjusted_mutual_info_score
+
+    rows = directions(evidence.features - evidence.features.mean(axis=0))
+    if len(rows) < 2:
+        return 0.0
+    count = min(evidence.probabilities.shape[1], len(rows))
+    clusters = AgglomerativeClustering(count).fit_predict(rows)
+    return float(adjusted_mutual_info_score(clusters, evidence.probabilities.argmax(axis=1)))
+
+
+SCORES: dict[str, Callable[[Evidence], float]] = {
+    "target_score": cluster_agreement,
+    "cluster_agreement": cluster_agreement,
+    "information_maximization": information_maximization,
+    "soft_neighbourhood_density": soft_neighbourhood_density,
+    "importance_weighted_accuracy": importance_weighted_accuracy,
+}
+
+
+def score(model: Method, target: Any, name: str = "target_score", source: Any = None) -> float:
+    """One of `SCORES` for a trained model. `source` should be held out of its training."""
+    if name not in SCORES:
+        raise ValueError(f"Unknown score {name!r}. Choose from: {', '.join(SCORES)}")
+    labelled = None
+    if source is not None:
+        domain = model.input_format.domain(source, "`source`").sample(MOST_ROWS)
+        labelled = {"inputs": model.arrays_of(domain), "labels": model.labels_of(domain)}
+    sample = model.input_format.domain(target, "`target`").sample(MOST_ROWS)
+    return SCORES[name](Evidence.gather(model, {"inputs": model.arrays_of(sample)}, labelled))
