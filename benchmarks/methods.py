@@ -5,7 +5,6 @@ Runs whatever `results/methods.jsonl` lacks, then writes the tables in `docs/ben
 
 import argparse
 import time
-from dataclasses import replace
 from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
@@ -83,7 +82,7 @@ _extractor = cache(FeatureExtractor)
 
 @cache
 def as_features(domain: Domain) -> Domain:
-    return replace(domain, inputs=_extractor("resnet50")(domain), _decoded={})
+    return domain.with_inputs(_extractor("resnet50")(domain))
 
 
 def run(benchmark: str, task: str, variant: Variant, seed: int) -> dict[str, float]:

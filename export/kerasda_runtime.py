@@ -33,6 +33,7 @@ IMAGE_SUFFIXES = HEIF_SUFFIXES | {
     *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
 }
 SAMPLE_FILE = "sample.npz"
+CSV_HEADER = "path,label,confidence"
 BATCH_SIZE = 16
 
 Size = tuple[int, int]  # Height, width.
@@ -280,7 +281,7 @@ def main() -> int:
         if arguments.check:
             return 0 if check(classifier, arguments.model) else 1
         paths = find_images(arguments.images)
-        print("path,label,confidence")
+        print(CSV_HEADER)
         return 1 if print_predictions(classifier, paths) else 0
     except (OSError, ValueError) as error:
         print(f"error: {error}", file=sys.stderr)

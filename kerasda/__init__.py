@@ -1,5 +1,16 @@
 """Deep visual domain adaptation for Keras."""
 
-from kerasda import backbones, data, layers, losses, methods, retrieval
+from kerasda import backbones, callbacks, data, layers, losses, methods, retrieval, selection
+from kerasda.recipe import adapt
 
-__all__ = ["backbones", "data", "layers", "losses", "methods", "retrieval"]
+__all__ = [
+    "adapt",
+    "backbones",
+    "callbacks",
+    "data",
+    "layers",
+    "losses",
+    "methods",
+    "retrieval",
+    "selection",
+]

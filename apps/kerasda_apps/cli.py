@@ -158,19 +158,18 @@ def predict(
 ) -> None:
     """Print path,label,confidence for each image, as CSV."""
     import kerasda_runtime as runtime
-    from kerasda.data import load
     from kerasda_apps.models import open_classifier
 
     classifier = open_classifier(model, threads)
-    domains = [load(location) for location in data]
+    inputs = [_images_or_domain(location) for location in data]
     print(runtime.CSV_HEADER)
     failures = 0
-    for domain in domains:
-        if isinstance(domain.inputs, list):
-            failures += runtime.print_predictions(classifier, domain.inputs)
+    for each in inputs:
+        if isinstance(each, list):
+            failures += runtime.print_predictions(classifier, each)
         else:
-            probabilities = classifier.predict(domain.pixels(classifier.size))
-            runtime.print_rows(domain.input_names, probabilities, classifier.class_names)
+            probabilities = classifier.predict(each.pixels(classifier.size))
+            runtime.print_rows(each.input_names, probabilities, classifier.class_names)
     raise typer.Exit(1 if failures else 0)
 
 
@@ -188,6 +187,19 @@ def evaluate(
 
     scores = evaluation.evaluate(open_classifier(model), load(labelled_data, skip_unreadable))
     print(json.dumps(scores) if as_json else evaluation.describe(scores))
+
+
+def _images_or_domain(location: str) -> Any:
+    """Image files are found without importing TensorFlow."""
+    from kerasda_runtime import IMAGE_SUFFIXES, find_images
+
+    path = Path(location)
+    if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES:
+        return find_images([path])
+    from kerasda.data import load
+
+    domain = load(location)
+    return domain.inputs if isinstance(domain.inputs, list) else domain
 
 
 def _print_bundle(out: Path, report: dict[str, Any]) -> None:

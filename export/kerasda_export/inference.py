@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import keras
@@ -37,10 +38,13 @@ class InferenceGraph:
         return tf.function(serve, input_signature=signature, autograph=False), signature
 
     def run(self, pixels: np.ndarray) -> np.ndarray:
-        function = self.traced("uint8")[0].get_concrete_function()
         return np.concatenate(
-            [function(tf.constant(batch))["probabilities"] for batch in slices(pixels, 16)]
+            [self._concrete(tf.constant(batch))["probabilities"] for batch in slices(pixels, 16)]
         )
+
+    @cached_property
+    def _concrete(self) -> Any:
+        return self.traced("uint8")[0].get_concrete_function()
 
 
 def target_path(model: keras.Model) -> list[keras.Model]:
@@ -56,20 +60,29 @@ def must_quantize(model: keras.Model) -> bool:
     return preset is None or preset.compact
 
 
-def image_shape(model: keras.Model, calibration: Domain) -> tuple[int, int, tuple[int, ...]]:
+def image_shape(
+    model: keras.Model, calibration: Domain | None = None
+) -> tuple[int, int, tuple[int, ...]]:
     """The height, the width, and the channel axis if there is one."""
     declared = model.built_shape[1:] if isinstance(model, Method) else shape_of(model)
-    given = np.shape(calibration.inputs)[1:]
+    given = np.shape(calibration.inputs)[1:] if calibration else ()
     shape = declared if declared and None not in declared else given
     if len(shape) != 2 and not images.is_image(shape):
         raise ValueError(f"Only models of images of one size can be exported, not of {declared}")
     return shape[0], shape[1], tuple(shape[2:])
 
 
-def value_range(model: keras.Model, calibration: Domain, given: Range | None) -> Range:
+def value_range(
+    model: keras.Model, calibration: Domain | None = None, given: Range | None = None
+) -> Range:
     """What black and white are to the model. A wrong guess would go unnoticed, so none is made."""
     found = given or getattr(model, "input_range", None)
-    if found is None and isinstance(calibration.inputs, np.ndarray) and not _rescales(model):
+    if (
+        found is None
+        and calibration
+        and isinstance(calibration.inputs, np.ndarray)
+        and not _rescales(model)
+    ):
         found = guess_range(calibration.inputs)
     if found is None and not _rescales(model):
         raise ValueError(

@@ -81,9 +81,7 @@ def create(
     >>> create("conv_m", image_size=32, width=0.25).output_shape
     (None, 176)
     """
-    if name not in PRESETS:
-        raise ValueError(f"Unknown backbone {name!r}. Choose from: {', '.join(PRESETS)}")
-    preset = PRESETS[name]
+    preset = preset_named(name)
     size = image_size or preset.image_size
     pixels = keras.Input((size, size, 3) if isinstance(size, int) else (*size, 3), name="pixels")
     scaled = keras.layers.Rescaling(
@@ -96,6 +94,12 @@ def create(
         pretrained.load(backbone, pretrained.locate(preset.repository, weights))
     _freeze(backbone, preset.trainable_blocks if trainable_blocks is None else trainable_blocks)
     return backbone
+
+
+def preset_named(name: str) -> Preset:
+    if name not in PRESETS:
+        raise ValueError(f"Unknown backbone {name!r}. Choose from: {', '.join(PRESETS)}")
+    return PRESETS[name]
 
 
 def preset_of(backbone: keras.Model) -> Preset | None:

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -72,7 +73,9 @@ class Domain:
                 return hashlib.sha256(
                     f"{item.shape}{item.dtype}".encode() + item.tobytes()
                 ).digest()
-            return hashlib.sha256(item.read_bytes()).digest()
+            with suppress(OSError):  # Decoding reports it, together with any others.
+                return hashlib.sha256(item.read_bytes()).digest()
+            return b""
 
         return [digest(item) for item in self.inputs]
 
@@ -108,6 +111,15 @@ class Domain:
 
     def unlabelled(self) -> Domain:
         return replace(self, labels=None, class_names=None)
+
+    def with_inputs(self, inputs: np.ndarray) -> Domain:
+        """The same labels on other inputs, such as features."""
+        return replace(self, inputs=inputs, reread=None, _decoded={})
+
+    def require_several_classes(self) -> None:
+        if len(present := np.unique(self.required_labels())) < 2:
+            only = self.class_names[present[0]] if self.class_names else str(present[0])
+            raise ValueError(f"{self.name} has a single class, {only!r}; at least two are needed")
 
     def required_labels(self) -> np.ndarray:
         if self.labels is None:

@@ -26,6 +26,18 @@ def fault_of(path: Path) -> str | None:
     return None
 
 
+def typical_side(inputs: list[Path] | np.ndarray) -> int:
+    """The median of the images' longer sides."""
+    if isinstance(inputs, np.ndarray):
+        return max(inputs.shape[1:3], default=0)
+    sides = []
+    for path in inputs:
+        if fault_of(path) is None:
+            with Image.open(path) as image:
+                sides.append(max(image.size))
+    return int(np.median(sides or [0]))
+
+
 def decode(inputs: list[Path] | np.ndarray, size: Size, name: str) -> np.ndarray:
     if isinstance(inputs, list):
         return stack(track(_read_files(inputs, size, name), len(inputs), f"Reading {name}"))

@@ -60,6 +60,8 @@ class Method(Trainer):
 
     needs_classes: ClassVar[bool] = False
     needs_images: ClassVar[bool] = False
+    augments_target: ClassVar[bool] = False
+    """Whether the unlabelled target is augmented too. Aligning is better done to the real one."""
     objective_rates: ClassVar[dict[str, float]] = {}
     """The learning rate of an objective, as a share of the optimizer's."""
     unsaved_arguments: ClassVar[tuple[str, ...]] = ()
@@ -210,7 +212,9 @@ class Method(Trainer):
 
     def _augment(self, view: View) -> View:
         if self.augmentation is not None:
-            view["inputs"] = self.augmentation(ops.cast(view["inputs"], "float32"), training=True)
+            view["inputs"] = ops.cast(view["inputs"], "float32")
+        if self.augmentation is not None and ("labels" in view or self.augments_target):
+            view["inputs"] = ops.cast(self.augmentation(view["inputs"], training=True), "float32")
         return view
 
     def _minimize(self, objective: str, loss: Tensor, tape: tf.GradientTape) -> None:

@@ -31,6 +31,7 @@ class Distillation(Method):
     """
 
     needs_classes = True
+    augments_target = True
     unsaved_arguments = ("teacher",)
 
     def __init__(
@@ -44,6 +45,9 @@ class Distillation(Method):
             kwargs.setdefault("class_names", teacher.class_names)
         super().__init__(*args, **kwargs)
         self.weight = weight
+        self.learn_from(teacher)
+
+    def learn_from(self, teacher: Method | np.ndarray | None) -> None:
         self.get_teacher = lambda: teacher  # As an attribute, Keras would make it a sublayer.
 
     def target_columns(self, target: Domain) -> Columns:

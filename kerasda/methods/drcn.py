@@ -27,6 +27,7 @@ class DRCN(Method):
     """
 
     needs_images = True
+    augments_target = True
     reconstructed: ClassVar[tuple[str, ...]] = ("target",)
 
     def __init__(

@@ -32,6 +32,7 @@ class NeighbourhoodConsistency(Method):
     """
 
     needs_classes = True
+    augments_target = True
     adapts_on = ("source", "target", "target_labelled", "neighbour")
 
     def __init__(

@@ -210,9 +210,7 @@ class Trainer(keras.Model):
     def set_classes(self, source: Domain) -> None:
         """Takes the class names from a source whose labels are class indices."""
         names = source.class_names or []
-        if len(np.unique(source.required_labels())) < 2:
-            only = names[source.required_labels()[0]]
-            raise ValueError(f"{source.name} has a single class, {only!r}; at least two are needed")
+        source.require_several_classes()
         count = self.num_classes or len(names)
         if names == [str(index) for index in range(len(names))]:
             names = [str(index) for index in range(max(count, len(names)))]

@@ -1,0 +1,70 @@
+"""Lets a run of `adapt` that was killed go on to the same result."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from kerasda.data import Domain
+
+RUN_FILE = "run.json"
+
+
+class Checkpoint(keras.callbacks.Callback):
+    """Saves the weights and the history after each epoch, and starts from them if they exist.
+
+    Unlike with `BackupAndRestore`, each file is replaced whole or not at all, and is kept after
+    training, as the export has yet to succeed.
+
+    Args:
+        folder: Is created when training begins.
+        settings: Of this run. A checkpoint is refused if they, or the `domains`, were different.
+        domains: The run's data.
+    """
+
+    def __init__(
+        self, folder: Path, settings: dict[str, Any], domains: Sequence[Domain | None]
+    ) -> None:
+        super().__init__()
+        self.folder = folder
+        self.run: dict[str, Any] = {
+            "settings": settings | {"data": _fingerprint(domains)},
+            "history": [],
+        }
+        if (folder / RUN_FILE).is_file():
+            earlier = json.loads((folder / RUN_FILE).read_text())
+            for name, value in self.run["settings"].items():
+                if earlier["settings"].get(name) != value:
+                    raise ValueError(
+                        f"Cannot resume from {folder}: that run had a different `{name}`"
+                    )
+            self.run = earlier
+
+    def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if self.run["history"]:
+            self.model.load_weights(self._weights(len(self.run["history"])))
+            for epoch in self.run["history"]:
+                self.model.account.add_history({name: [value] for name, value in epoch.items()})
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+        self.model.save_weights(self._weights(epoch + 1))
+        self.run["history"].append(logs)
+        draft = self.folder / "draft.json"
+        draft.write_text(json.dumps(self.run))
+        draft.replace(self.folder / RUN_FILE)  # Only now do the new weights count.
+        self._weights(epoch).unlink(missing_ok=True)
+
+    def _weights(self, epochs_done: int) -> Path:
+        return self.folder / f"epoch-{epochs_done}.weights.h5"
+
+
+def _fingerprint(domains: Sequence[Domain | None]) -> str:
+    fingerprint = hashlib.sha256()
+    for domain in filter(None, domains):
+        fingerprint.update(b"".join(domain.digests))
+        fingerprint.update(b"" if domain.labels is None else domain.labels.tobytes())
+    return fingerprint.hexdigest()

@@ -1,0 +1,112 @@
+import math
+from pathlib import Path
+from typing import Any
+
+from kerasda import backbones
+from kerasda.account import Account
+from kerasda.data import Domain
+from kerasda.methods import METHODS, Method
+from kerasda.recipe import pictures, plans
+from kerasda.recipe.checkpoints import Checkpoint
+from kerasda.recipe.splitting import hold_out
+from kerasda.training.inputs import as_domain
+
+EPOCHS = 10  # A run of some number of steps is logged and checkpointed this many times.
+
+
+def adapt(
+    source: Any,
+    target: Any,
+    *,
+    target_labelled: Any = None,
+    method: str | None = None,
+    backbone: str | None = None,
+    teacher: str | None = None,
+    image_size: int | None = None,
+    trainable_blocks: int | None = None,
+    steps: int | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    weights: str | Path | None = None,
+    seed: int = 0,
+    checkpoints: str | Path | None = None,
+    verbose: int | str = "auto",
+) -> Method:
+    """Trains a compact classifier for the target, and makes every choice that is left open.
+
+    Photos get a large frozen teacher, which is adapted on its features and then distilled. Images
+    of up to 64 pixels a side get a small network that is adapted from scratch. No target label is
+    used except `target_labelled`. `model.account` says what was chosen.
+
+    Args:
+        source: Labelled images, of any kind that `Method.fit` takes.
+        target: Images from where the model will run.
+        target_labelled: A few labelled images from there.
+        method: A key of `kerasda.methods.METHODS`, to use in place of the recipe.
+        backbone: The name of the network that is returned.
+        teacher: The name of the recipe's frozen trunk.
+        image_size: The side of the model's input.
+        trainable_blocks: How many of the backbone's last blocks learn.
+        steps: The length of training.
+        epochs: The length of training, in passes over the larger domain.
+        batch_size: For each domain.
+        weights: A folder of pretrained weights, in place of the Hugging Face Hub.
+        seed: The same seed gives the same model on the same machine.
+        checkpoints: A folder for progress. The same call goes on from what it holds.
+        verbose: As in `keras.Model.fit`.
+    """
+    if method is not None and method not in METHODS:
+        raise ValueError(f"Unknown method {method!r}. Choose from: {', '.join(METHODS)}")
+    if method and teacher:
+        raise ValueError("Only the default recipe has a teacher: give a method or a teacher")
+    if steps and epochs:
+        raise ValueError("Give the length of training in steps or in epochs, not both")
+    if backbone is not None:
+        backbones.preset_named(backbone)
+    source, target, labelled = _read(source, target, target_labelled)
+    options = {
+        "method": method,
+        "backbone": backbone,
+        "teacher": teacher,
+        "image_size": image_size,
+        "trainable_blocks": trainable_blocks,
+        "weights": weights and str(weights),
+        "seed": seed,
+    }
+    run = options | {"steps": steps, "epochs": epochs, "batch_size": batch_size}
+    callbacks = (
+        [Checkpoint(Path(checkpoints), run, [source, target, labelled])] if checkpoints else []
+    )
+
+    account = Account()
+    plan = plans.choose(source, target, labelled, account, **options)
+    model = plan.model
+    model.account = account
+    model.compile()
+    steps = steps or plan.steps or model.default_steps
+    training, validation = hold_out(source, model.built_shape[1:3])
+    before = pictures.sample_features(model, source, target)
+    model.fit(
+        training,
+        target=target,
+        target_labelled=labelled,
+        validation_data=validation,
+        batch_size=batch_size or plan.batch_size,
+        epochs=epochs or min(EPOCHS, steps),
+        steps_per_epoch=None if epochs else math.ceil(steps / EPOCHS),
+        callbacks=callbacks,
+        verbose=verbose,
+    )
+    if validation:
+        account.source_validation_accuracy = account.history["val_accuracy"][-1]
+    pictures.add_to(account, model, source, target, before)
+    return model
+
+
+def _read(source: Any, target: Any, labelled: Any) -> tuple[Domain, Domain, Domain | None]:
+    """Reads the domains, and finds what is wrong with their labels before any slow work."""
+    source = as_domain(source, "`source`", rank=3).with_classes()
+    source.require_several_classes()
+    if labelled is not None:
+        labelled = as_domain(labelled, "`target_labelled`", rank=3).with_classes(source.class_names)
+    return source, as_domain(target, "`target`", rank=3).unlabelled(), labelled
