@@ -14,6 +14,7 @@ from kerasda.losses.predictions import (
     class_confusion,
     classifier_discrepancy,
     entropy,
+    share_divergence,
     soft_crossentropy,
 )
 
@@ -34,6 +35,7 @@ __all__ = [
     "masked_pairwise_error",
     "mmd",
     "scatter_distance",
+    "share_divergence",
     "soft_crossentropy",
     "tensor_mmd",
     "total_variation",

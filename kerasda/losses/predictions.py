@@ -17,6 +17,12 @@ def certainty_weights(probabilities: Tensor) -> Tensor:
     return ops.stop_gradient(1 + ops.exp(-entropy(probabilities)))
 
 
+def share_divergence(probabilities: Tensor, shares: Tensor) -> Tensor:
+    """`KL(mean prediction || shares)`. With even shares it is `log K - H(mean prediction)`."""
+    mean = ops.mean(as_rows(probabilities), axis=0)
+    return -entropy(mean) - ops.sum(mean * ops.log(shares + 1e-4))
+
+
 def soft_crossentropy(wanted: Tensor, logits: Tensor, temperature: float = 1.0) -> Tensor:
     """The mean of `-sum_k wanted_k log softmax(logits / temperature)_k`."""
     return -ops.mean(ops.sum(wanted * ops.log_softmax(as_rows(logits) / temperature), axis=1))

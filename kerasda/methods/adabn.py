@@ -1,4 +1,3 @@
-from functools import partial
 from typing import Any
 
 import keras
@@ -8,8 +7,7 @@ from keras import layers, ops
 from kerasda.methods import parts
 from kerasda.methods.base import Method
 from kerasda.training import graph
-from kerasda.training.feed import Columns, Feed
-from kerasda.training.network import Network
+from kerasda.training.feed import Feed
 from kerasda.types import Tensor
 
 
@@ -24,49 +22,33 @@ class AdaBN(Method):
 
     adapts_on = ("source", "target_labelled")
 
-    def connect(self) -> None:
-        super().connect()
-        self.statistics = Statistics(self.network)
+    def prepare(self, feed: Feed) -> None:
+        if not self._adapted_calls():
+            raise ValueError("AdaBN needs trainable batch normalization, and this model has none")
 
     def refresh(self, feed: Feed) -> None:
-        self.statistics.set_from(feed["target"].sample(parts.SAMPLE_ROWS))
+        ((given, rows),) = feed["target"].sample(parts.SAMPLE_ROWS).items()
+        calls = self._adapted_calls()
+
+        def measure(batch: Tensor) -> list[Tensor]:
+            # Earlier layers normalize by the batch, as they will once adapted. Dropout stays off.
+            inputs = self.network.compute(given, batch, [call.inputs[0] for call in calls], _adapts)
+            return [
+                ops.moments(
+                    ops.cast(x, "float32"), np.delete(range(x.ndim), call.layer.axis).tolist()
+                )
+                for call, x in zip(calls, inputs, strict=True)
+            ]
+
+        batches = self.network.passes("moments", measure, rows, least=64)
+        for call, moments in zip(calls, zip(*batches, strict=True), strict=True):
+            means, variances = np.moveaxis(np.array(moments), 1, 0)
+            call.layer.moving_mean.assign(means.mean(axis=0))
+            call.layer.moving_variance.assign(variances.mean(axis=0) + means.var(axis=0))
+
+    def _adapted_calls(self) -> list[graph.Call]:
+        return [call for call in self.network.calls if _adapts(call.layer)]
 
 
-class Statistics:
-    """Measures the inputs of a network's normalization layers, and stores the result in them."""
-
-    def __init__(self, network: Network) -> None:
-        def adapts(layer: Any) -> bool:
-            return isinstance(layer, layers.BatchNormalization) and layer.trainable
-
-        # Earlier layers normalize by the batch, as they will once adapted. Dropout stays off.
-        calls = graph.trace(
-            keras.Sequential([network.backbone, network.head]),
-            network.inputs,
-            lambda layer: {"training": True} if adapts(layer) else {},
-        )
-        measured = [call for call in calls if adapts(call.layer)]
-        if not measured:
-            raise ValueError("AdaBN needs trainable batch normalization, and this model has none")
-        self.network = network
-        self.norms = [call.layer for call in measured]
-        probes = [call.inputs[0] for call in measured]
-        self.probes = {"inputs": keras.Function(network.inputs, probes)}
-        if (cut := graph.frozen_end(calls, probes)) is not None:
-            self.probes["trunk"] = keras.Function(cut, probes)
-
-    def set_from(self, columns: Columns) -> None:
-        ((key, rows),) = columns.items()
-        measure = partial(self._moments, self.probes[key])
-        moments = self.network.passes("moments", measure, rows, least=64)
-        for norm, each in zip(self.norms, zip(*moments, strict=True), strict=True):
-            means, variances = np.moveaxis(each, 1, 0)
-            norm.moving_mean.assign(means.mean(axis=0))
-            norm.moving_variance.assign(variances.mean(axis=0) + means.var(axis=0))
-
-    def _moments(self, probe: keras.Function, rows: Tensor) -> list[Tensor]:
-        outputs = probe(ops.cast(rows, "float32"))
-        return [
-            ops.moments(ops.cast(x, "float32"), np.delete(range(x.ndim), norm.axis).tolist())
-            for norm, x in zip(self.norms, outputs, strict=True)
-        ]
+def _adapts(layer: Any) -> bool:
+    return isinstance(layer, layers.BatchNormalization) and layer.trainable

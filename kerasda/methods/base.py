@@ -267,7 +267,7 @@ class Method(Trainer):
 
     @property
     def caches_trunk(self) -> bool:
-        return self.network.trunk is not None and self.augmentation is None
+        return self.network.trunk_output is not None and self.augmentation is None
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         if isinstance(inputs, dict):  # Validation data whose frozen features are cached.

@@ -105,7 +105,8 @@ class DAH(Method):
 
     def encoder(self) -> keras.Model:
         """A plain model from inputs to relaxed codes in -1..1, whose signs are the bits."""
-        return keras.Model(self.network.inputs, self.network.tensors["bottleneck"])
+        inputs, codes = keras.Input(self.built_shape[1:]), self.network.tensors["bottleneck"]
+        return keras.Model(inputs, self.network.compute("inputs", inputs, codes), name="encoder")
 
     def encode(self, x: Any) -> np.ndarray:
         """The binary codes of any data that `predict` takes, as booleans `[N, bits]`."""

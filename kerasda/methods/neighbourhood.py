@@ -74,8 +74,7 @@ class NeighbourhoodConsistency(Method):
         self.network(*batch.values())
         own, neighbours = batch["target"]["outputs"], batch["neighbour"]["outputs"]
         disagreement = -ops.mean(ops.log(ops.sum(own * neighbours, axis=1) + 1e-6))
-        mean = ops.mean(own + neighbours, axis=0) / 2
-        divergence = -losses.entropy(mean) - ops.sum(mean * ops.log(self.shares + 1e-4))
+        divergence = losses.share_divergence(ops.concatenate([own, neighbours]), self.shares)
         terms = {
             "neighbour_loss": self.weight * self.schedule.ramp() * disagreement,
             "share_loss": self.share_weight * self.schedule.ramp() * divergence,

@@ -8,6 +8,7 @@ from kerasda import losses
 from kerasda.losses.common import as_rows, gram, unit_length
 from kerasda.methods import parts
 from kerasda.methods.base import Method, Objectives
+from kerasda.selection.prototypes import PRIOR_VOTES
 from kerasda.training.feed import Feed
 from kerasda.types import Batch, Shape, Tensor, Terms
 
@@ -17,9 +18,10 @@ class SHOT(Method):
     """Source hypothesis transfer (Liang et al., 2020): adapts without seeing the source.
 
     The warm-up trains on the source. Then the classifier is fixed, and on the target alone the
-    encoder minimizes `mean H(p) - H(mean p) + weight * CE(pseudo-labels)`. An input's pseudo-label
-    is the nearest of the class centroids, which are found again after each epoch. The second term
-    presumes that the target's classes are about equally common.
+    encoder minimizes `mean H(p) + KL(mean p || shares) + weight * CE(pseudo-labels)`. An input's
+    pseudo-label is the nearest of the class centroids, which are found again after each epoch. The
+    paper takes the shares to be even; ours are those of the pseudo-labels, since even ones split
+    the common classes of a target.
 
     Given a trained `backbone` and `head`, call `fit(target=...)` with no source at all.
 
@@ -41,6 +43,7 @@ class SHOT(Method):
     def build_parts(self, shapes: dict[str, Shape]) -> None:
         shape = (shapes["logits"][-1], shapes["bottleneck"][-1])
         self.centroids = self.add_weight(shape, "zeros", trainable=False, autocast=False)
+        self.shares = self.add_weight(shape[:1], "ones", trainable=False, autocast=False)
 
     def prepare(self, feed: Feed) -> None:
         if "source" not in feed and self.has_new_head and not int(self.schedule.step):
@@ -56,6 +59,8 @@ class SHOT(Method):
         for _ in range(2):  # From soft predictions, then from the hard assignments that follow.
             self.centroids.assign(unit_length(ops.matmul(ops.transpose(membership), features)))
             membership = self._pseudo_labels(features)
+        counts = ops.sum(membership, axis=0) + PRIOR_VOTES
+        self.shares.assign(counts / ops.sum(counts))
 
     def _pseudo_labels(self, features: Tensor) -> Tensor:
         return ops.one_hot(ops.argmax(gram(features, self.centroids), axis=1), self.num_classes)
@@ -69,7 +74,7 @@ class SHOT(Method):
         wanted = self._pseudo_labels(as_rows(target["bottleneck"]))
         terms = {
             "entropy_loss": ops.mean(losses.entropy(target["outputs"])),
-            "diversity_loss": -losses.entropy(ops.mean(target["outputs"], axis=0)),
+            "diversity_loss": losses.share_divergence(target["outputs"], self.shares),
             "pseudo_label_loss": self.weight * losses.soft_crossentropy(wanted, target["logits"]),
         }
         yield "encoder", terms | (self.task_terms(batch) if "target_labelled" in batch else {})

@@ -70,7 +70,7 @@ def _for_small_images(
 
 
 def _only_shape_matters(source: Domain) -> bool:
-    """Whether images are grey, and under half of their variance in brightness is between classes."""
+    """Whether images are grey, and classes explain under half of their variance in brightness."""
     sample = source.sample(1024)
     pixels, labels = sample.pixels((16, 16)), sample.required_labels()
     brightness = pixels.mean(axis=(1, 2, 3))

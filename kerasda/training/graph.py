@@ -1,5 +1,6 @@
 """Looks inside Keras models: their layers' tensors, their frozen start, and copies of them."""
 
+import functools
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -9,45 +10,76 @@ from kerasda.types import Tensor
 
 
 class Call(NamedTuple):
-    layer: Any  # A layer, or an operation from `keras.ops`.
-    inputs: list[Tensor]
+    """One use of a layer, or of an operation from `keras.ops`, on symbolic tensors."""
+
+    layer: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
     output: Tensor
 
+    @property
+    def inputs(self) -> list[Tensor]:
+        return _tensors((self.args, self.kwargs))
 
-def trace(
-    layer: Any, inputs: Tensor, options: Callable[[Any], dict[str, Any]] = lambda _: {}
-) -> list[Call]:
+
+def trace(model: keras.Layer, inputs: Tensor) -> list[Call]:
     """Calls a model on a symbolic tensor and lists its layers' calls, nested ones too.
 
-    A subclassed model is one call. `options` gives extra keyword arguments for each layer.
+    A subclassed model is one call.
     """
     calls: list[Call] = []
 
     def call(layer: Any, /, *args: Any, **kwargs: Any) -> Tensor:
-        tensors = [
-            x for x in keras.tree.flatten((args, kwargs)) if keras.backend.is_keras_tensor(x)
-        ]
-        can_open = len(tensors) == 1 and not kwargs.get("training")
-        if can_open and isinstance(layer, keras.Sequential):
-            (output,) = tensors
-            for child in layer.layers:
-                output = call(child, output)
-            return output
-        if can_open and _is_functional(layer) and len(layer.inputs) == len(layer.outputs) == 1:
+        tensors = _tensors((args, kwargs))
+        if len(tensors) == 1 and isinstance(layer, keras.Sequential):
+            return functools.reduce(lambda x, child: call(child, x), layer.layers, tensors[0])
+        if len(tensors) == 1 and _is_functional(layer) and len(layer.outputs) == 1:
+            inner = keras.Input(batch_shape=tensors[0].shape, dtype=layer.inputs[0].dtype)
+            cast = functools.partial(keras.ops.cast, dtype=inner.dtype)
+            calls.append(Call(cast, (tensors[0],), {}, inner))
             keras.models.clone_model(
                 layer,
-                input_tensors=keras.tree.pack_sequence_as(layer.input, tensors),
+                input_tensors=keras.tree.pack_sequence_as(layer.input, [inner]),
                 clone_function=lambda child: child,
                 call_function=call,
             )
-            return calls[-1].output
-        calls.append(Call(layer, tensors, layer(*args, **kwargs | options(layer))))
+        else:
+            calls.append(Call(layer, args, kwargs, layer(*args, **kwargs)))
         return calls[-1].output
 
-    if isinstance(layer, keras.Layer) and not layer.built:
-        layer(inputs)
-    call(layer, inputs)
+    if not model.built:
+        model(inputs)
+    call(model, inputs)
     return calls
+
+
+def replay(
+    calls: list[Call],
+    start: Tensor,
+    value: Tensor,
+    wanted: Any,
+    training: bool | Callable[[keras.Layer], bool] = False,
+) -> Any:
+    """Computes a structure of `wanted` tensors from the `value` of the tensor `start`.
+
+    `training` may be a function of the layer.
+    """
+    needed, plan = set(map(id, _tensors(wanted))), []
+    for call in reversed(calls):
+        if needed.intersection(map(id, _tensors(call.output))) - {id(start)}:
+            needed.update(map(id, call.inputs))
+            plan.append(call)
+    values = {id(start): value}
+
+    def resolve(structure: Any) -> Any:
+        return keras.tree.map_structure(lambda x: values.get(id(x), x), structure)
+
+    for layer, args, kwargs, output in reversed(plan):
+        if isinstance(layer, keras.Layer):
+            kwargs = kwargs | {"training": training(layer) if callable(training) else training}
+        results = keras.tree.flatten(layer(*resolve(args), **resolve(kwargs)))
+        values.update(zip(map(id, keras.tree.flatten(output)), results, strict=True))
+    return resolve(wanted)
 
 
 def frozen_end(calls: list[Call], kept: Collection[Tensor]) -> Tensor | None:
@@ -61,7 +93,7 @@ def frozen_end(calls: list[Call], kept: Collection[Tensor]) -> Tensor | None:
     last_use |= {id(x): len(calls) for x in kept}
     end, has_weights = None, False
     live_until = last_use[id(calls[0].inputs[0])]
-    for at, (layer, _, output) in enumerate(calls):
+    for at, (layer, _, _, output) in enumerate(calls):
         if isinstance(layer, keras.Layer):
             if layer.trainable and layer.variables:  # Random layers' seeds are variables too.
                 break
@@ -94,6 +126,10 @@ def twin(model: keras.Model, shared: keras.Layer | None = None, **changes: Any) 
         )
 
     return clone(model)
+
+
+def _tensors(structure: Any) -> list[Tensor]:
+    return [x for x in keras.tree.flatten(structure) if keras.backend.is_keras_tensor(x)]
 
 
 def _is_functional(layer: Any) -> bool:

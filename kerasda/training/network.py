@@ -1,5 +1,4 @@
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import keras
@@ -20,7 +19,7 @@ class Network:
     """A backbone and a head, run as one, with their activations by name.
 
     Every network has `features` (the backbone's output), `bottleneck` (the classifier's input),
-    `logits` and `outputs`. The frozen start of the backbone is split off as `trunk`, so that it
+    `logits` and `outputs`. The frozen start of the backbone is its `trunk`, which
     can be run once for all epochs.
 
     It is no Keras object and owns no weights, so it is never saved or exported.
@@ -45,15 +44,24 @@ class Network:
         inputs = keras.Input(input_shape[1:], dtype=input_dtype(backbone))
         backbone_calls = graph.trace(backbone, inputs)
         head_calls = graph.trace(head, backbone_calls[-1].output)
+        outputs = head_calls[-1].output
+        if classifies and isinstance(head_calls[-1].layer, keras.layers.Softmax):
+            (logits,) = head_calls[-1].inputs
+        elif classifies:
+            head_calls.append(graph.Call(_logits, (outputs,), {}, logits := _logits(outputs)))
+        else:
+            logits = outputs
         self.calls = backbone_calls + head_calls
         classifier = graph.last_weighted(head_calls)
         self.classifier = classifier.layer
         self.tensors = {
             "features": backbone_calls[-1].output,
             "bottleneck": classifier.inputs[0],
-            "logits": _logits(head_calls[-1]) if classifies else head_calls[-1].output,
+            "logits": logits,
         }
-        by_name = {call.layer.name: call.output for call in self.calls}
+        by_name = {
+            call.layer.name: call.output for call in self.calls if hasattr(call.layer, "name")
+        }
         for name in sorted(set(layer_names) - {*self.tensors, "outputs"}):
             if name not in by_name:
                 raise ValueError(
@@ -63,11 +71,9 @@ class Network:
             self.tensors[name] = by_name[name]
         self.shapes = {name: x.shape for name, x in self.tensors.items()}
         self.shapes |= {"inputs": input_shape, "outputs": self.shapes["logits"]}
-        cut = graph.frozen_end(backbone_calls, self.tensors.values())
         self.inputs = inputs
+        self.trunk_output = graph.frozen_end(backbone_calls, self.tensors.values())
         self._traced: dict[Hashable, Any] = {}
-        self.trunk = None if cut is None else keras.Function(inputs, cut)
-        self._rest = keras.Model(inputs if cut is None else cut, self.tensors)
 
     def __call__(self, *views: View, training: bool = True) -> None:
         """Runs the views in one pass and adds its activations to each.
@@ -76,10 +82,8 @@ class Network:
         """
         key = "trunk" if "trunk" in views[0] else "inputs"
         x = ops.concatenate([view[key] for view in views]) if len(views) > 1 else views[0][key]
-        if key == "inputs" and self.trunk:
-            x = self.trunk(ops.cast(x, self.inputs.dtype))
         boundaries = np.cumsum([view[key].shape[0] for view in views[:-1]]).tolist()
-        for name, tensor in self._rest(x, training=training).items():
+        for name, tensor in self.compute(key, x, self.tensors, training).items():
             parts = ops.split(tensor, boundaries) if boundaries else [tensor]
             for view, part in zip(views, parts, strict=True):
                 view[name] = part
@@ -98,15 +102,22 @@ class Network:
         classifier = {id(weight) for weight in self.classifier.weights}
         return [weight for weight in self.weights if id(weight) not in classifier]
 
-    @cached_property
-    def classify(self) -> keras.Model:
-        """Maps the bottleneck to logits."""
-        return keras.Model(self.tensors["bottleneck"], self.tensors["logits"])
+    def compute(self, given: str, value: Tensor, wanted: Any, training: Any = False) -> Any:
+        """Any symbolic tensors' values, from the value of `inputs`, `trunk` or an activation."""
+        if given == "inputs":
+            value = ops.cast(value, self.inputs.dtype)
+            if self.trunk_output is None:
+                return graph.replay(self.calls, self.inputs, value, wanted, training)
+            given, value = "trunk", graph.replay(self.calls, self.inputs, value, self.trunk_output)
+        start = self.trunk_output if given == "trunk" else self.tensors[given]
+        return graph.replay(self.calls, start, value, wanted, training)
+
+    def classify(self, bottleneck: Tensor, training: bool) -> Tensor:
+        return self.compute("bottleneck", bottleneck, self.tensors["logits"], training)
 
     def run_trunk(self, inputs: np.ndarray, name: str) -> np.ndarray:
         def trunk(x: Tensor) -> Tensor:
-            assert self.trunk
-            return ops.cast(self.trunk(ops.cast(x, self.inputs.dtype)), "float32")
+            return ops.cast(self.compute("inputs", x, self.trunk_output), "float32")
 
         outputs = map(np.asarray, self.passes("trunk", trunk, inputs))
         return stack(track(outputs, len(inputs), f"Features of {name}"))
@@ -141,8 +152,6 @@ def input_dtype(model: keras.Model) -> str:
     return inputs[0].dtype if inputs and inputs[0].dtype.startswith("int") else "float32"
 
 
-def _logits(last: graph.Call) -> Tensor:
-    if isinstance(last.layer, keras.layers.Softmax):
-        return last.inputs[0]
-    logarithms = ops.log(ops.cast(last.output, "float32") + 1e-30)
+def _logits(probabilities: Tensor) -> Tensor:
+    logarithms = ops.log(ops.cast(probabilities, "float32") + 1e-30)
     return logarithms - ops.mean(logarithms, axis=-1, keepdims=True)

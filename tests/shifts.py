@@ -1,0 +1,64 @@
+"""Small seeded domains, and small networks for them."""
+
+import keras
+import numpy as np
+from keras import layers
+from PIL import Image
+
+CLASSES = ["bar", "block", "pole"]
+
+
+def shapes(count, seed, shifted=False, side=8):
+    """Noisy shapes. Shifted ones are dim, tinted, and lit from one side."""
+    random = np.random.default_rng(seed)
+    patterns = np.zeros((3, 8, 8))
+    patterns[0, 3:5, :] = patterns[1, 2:6, 2:6] = patterns[2, :, 3:5] = 1
+    labels = random.permutation(count) % 3
+    images = patterns[labels][..., None] + random.normal(0, 0.2, (count, 8, 8, 3))
+    if shifted:
+        images = 0.55 * images + 0.5 * patterns[0][..., None] + [0.2, 0.1, 0.0]
+    images = (40 + 150 * images).clip(0, 255).astype(np.uint8)
+    return images.repeat(side // 8, axis=1).repeat(side // 8, axis=2), labels
+
+
+def small_backbone(seed=0):
+    keras.utils.set_random_seed(seed)
+    return keras.Sequential(
+        [
+            keras.Input((8, 8, 3)),
+            layers.Rescaling(1 / 128, -1),
+            layers.Conv2D(8, 3, 2, "same", name="convolution"),
+            layers.BatchNormalization(momentum=0.9),
+            layers.ReLU(),
+            layers.Flatten(),
+        ]
+    )
+
+
+def dense_backbone(width=4, seed=0):
+    keras.utils.set_random_seed(seed)
+    return keras.Sequential([keras.Input((width,)), layers.Dense(6, "tanh", name="encoder")])
+
+
+def blobs(count, seed, shift=0.0):
+    random = np.random.default_rng(seed)
+    labels = np.arange(count) % 3
+    inputs = 2 * np.eye(3, 4)[labels] + random.normal(0, 0.4, (count, 4)) + shift
+    return inputs.astype("float32"), labels
+
+
+def save_folder(root, images, labels=None, names=CLASSES):
+    for index, image in enumerate(images):
+        folder = root if labels is None else root / names[labels[index]]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{index:04}.png")
+    return root
+
+
+def accuracy(model, inputs, labels):
+    return np.mean(np.argmax(model(inputs), axis=1) == labels)
+
+
+def same_weights(first, second):
+    pairs = zip(first.get_weights(), second.get_weights(), strict=True)
+    return all(np.array_equal(a, b) for a, b in pairs)
