@@ -8,6 +8,7 @@ import onnx
 import tf2onnx
 from onnxruntime import quantization
 
+from kerasda_export import onnx_rounding
 from kerasda_export.inference import InferenceGraph
 
 OPSET = 17
@@ -22,6 +23,11 @@ def write_int8(
     graph: InferenceGraph, float_path: Path, calibration: np.ndarray, path: Path
 ) -> None:
     quantization.quant_pre_process(float_path, path, skip_symbolic_shape=True)
+    model = onnx.load(path)
+    onnx_rounding.round_weights(model, calibration)
+    full_range = [{"reduce_range": False, "axis": 0}]
+    overrides = dict.fromkeys(onnx_rounding.depthwise_weights(model), full_range)
+    onnx.save(model, path)
     quantization.quantize_static(
         path,
         path,
@@ -29,8 +35,8 @@ def write_int8(
         per_channel=True,
         activation_type=quantization.QuantType.QUInt8,
         weight_type=quantization.QuantType.QInt8,
-        # With 7-bit weights, sums of products cannot saturate on x86 CPUs that lack VNNI.
         reduce_range=True,
+        extra_options={"TensorQuantOverrides": overrides},
     )
     _save(onnx.load(path), graph, path)
 

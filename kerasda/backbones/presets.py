@@ -24,7 +24,6 @@ IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 class Preset:
     architecture: Callable[..., Tensor]
     repository: str | None = None  # On the Hugging Face Hub.
-    trainable_blocks: int | None = None  # `None` is all of them.
     image_size: int = 224
     compact: bool = True  # Whether its int8 export must succeed.
 
@@ -32,28 +31,25 @@ class Preset:
 PRESETS = {
     "digits_cnn": Preset(digits_cnn, image_size=32),
     "conv_m": Preset(conv_m),
-    "mobilenet_v2": Preset(mobilenet.mobilenet_v2, "timm/mobilenetv2_100.ra_in1k", 3),
+    "mobilenet_v2": Preset(mobilenet.mobilenet_v2, "timm/mobilenetv2_100.ra_in1k"),
     "mobilenet_v3_small": Preset(
         partial(mobilenet.mobilenet_v3, stages=mobilenet.V3_SMALL, features=1024),
         "timm/mobilenetv3_small_100.lamb_in1k",
-        2,
     ),
     "mobilenet_v3_large": Preset(
         partial(mobilenet.mobilenet_v3, stages=mobilenet.V3_LARGE, features=1280),
         "timm/mobilenetv3_large_100.ra_in1k",
-        2,
     ),
     "resnet18": Preset(
-        partial(resnet, depths=(2, 2, 2, 2), bottleneck=False), "timm/resnet18.a1_in1k", 0
+        partial(resnet, depths=(2, 2, 2, 2), bottleneck=False), "timm/resnet18.a1_in1k"
     ),
     "resnet50": Preset(
         partial(resnet, depths=(3, 4, 6, 3), bottleneck=True),
         "timm/resnet50.tv_in1k",
-        0,
         compact=False,
     ),
-    "dinov2_small": Preset(partial(dinov2, width=384), "facebook/dinov2-small", 0, compact=False),
-    "dinov2_base": Preset(partial(dinov2, width=768), "facebook/dinov2-base", 0, compact=False),
+    "dinov2_small": Preset(partial(dinov2, width=384), "facebook/dinov2-small", compact=False),
+    "dinov2_base": Preset(partial(dinov2, width=768), "facebook/dinov2-base", compact=False),
 }
 
 
@@ -72,7 +68,7 @@ def create(
         name: One of `PRESETS`.
         image_size: A side, or a height and a width. Defaults to the preset's.
         trainable_blocks: How many of the last blocks learn: 0 freezes the whole backbone and
-            `"all"` none of it. Defaults to the preset's.
+            `"all"` none of it. By default a pretrained backbone is frozen.
         weights: A folder that holds `model.safetensors`, to use in place of the Hugging Face Hub.
         **options: For the architecture, such as the `width` of `conv_m` and `digits_cnn`.
 
@@ -92,7 +88,8 @@ def create(
     backbone = keras.Model(pixels, preset.architecture(scaled, **options), name=MODEL_PREFIX + name)
     if preset.repository:
         pretrained.load(backbone, pretrained.locate(preset.repository, weights))
-    _freeze(backbone, preset.trainable_blocks if trainable_blocks is None else trainable_blocks)
+    default_blocks = 0 if preset.repository else "all"
+    _freeze(backbone, default_blocks if trainable_blocks is None else trainable_blocks)
     return backbone
 
 
@@ -108,8 +105,8 @@ def preset_of(backbone: keras.Model) -> Preset | None:
     return PRESETS.get(backbone.name.removeprefix(MODEL_PREFIX)) if is_ours else None
 
 
-def _freeze(backbone: keras.Model, trainable_blocks: int | str | None) -> None:
-    if trainable_blocks in (None, "all"):
+def _freeze(backbone: keras.Model, trainable_blocks: int | str) -> None:
+    if trainable_blocks == "all":
         return
     if not isinstance(trainable_blocks, int) or trainable_blocks < 0:
         raise ValueError(

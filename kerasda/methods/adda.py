@@ -26,6 +26,7 @@ class ADDA(Twinned):
         *args, **kwargs: See `Method`.
     """
 
+    augments_target = True
     objective_rates: ClassVar[dict[str, float]] = {"encoder": 0.03}
 
     def __init__(

@@ -43,8 +43,8 @@ class Method(Trainer):
         head: A model from features to probabilities, in place of the default bottleneck and
             classifier. If it returns anything else, the task is regression.
         bottleneck_units: The width of the default head.
-        dropout: On the features that the default head reads. Where they are cached, it stands in
-            for augmentation.
+        dropout: On the features that the default head reads. Defaults to 0.1, or to 0.5 where it
+            must stand in for augmentation.
         backbone_rate: The backbone's learning rate as a share of the rest's. Defaults to 0.1 for
             a named pretrained backbone and to 1 for any other.
         augmentation: A layer applied to training inputs, or `None`. `"auto"` distorts the images
@@ -74,7 +74,7 @@ class Method(Trainer):
         *,
         head: keras.Model | None = None,
         bottleneck_units: int = 256,
-        dropout: float = 0.5,
+        dropout: float | None = None,
         backbone_rate: float | None = None,
         augmentation: keras.Layer | str | None = "auto",
         warmup: float = 0.0,
@@ -101,7 +101,7 @@ class Method(Trainer):
         self.num_classes = num_classes or (len(class_names) if class_names else None)
         self.head = head
         self.bottleneck_units = bottleneck_units
-        self.dropout = dropout
+        self.dropout = (0.5 if augmentation is None else 0.1) if dropout is None else dropout
         self.backbone_rate = (
             (0.1 if pretrained else 1.0) if backbone_rate is None else backbone_rate
         )
@@ -120,6 +120,12 @@ class Method(Trainer):
         if given := [name for name, value in options.items() if value is not None]:
             raise ValueError(f"`{given[0]}` is only for a backbone that is given by name")
         return backbone
+
+    def strength(self, given: float | None, frozen: float, learning: float) -> float:
+        """A term's weight. A backbone that learns is more easily bent, so its default is lower."""
+        if given is not None:
+            return given
+        return learning if self.backbone.trainable_weights else frozen
 
     # What a method may override.
 

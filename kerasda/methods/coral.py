@@ -27,7 +27,7 @@ class DeepCORAL(Method):
     def __init__(
         self,
         *args: Any,
-        weight: float = 3.0,
+        weight: float = 1.0,
         aligned_layers: Sequence[str] = ("bottleneck", "logits"),
         **kwargs: Any,
     ) -> None:

@@ -32,7 +32,7 @@ class DAH(Method):
 
     Args:
         bits: The length of a code.
-        weight: Of the MMD.
+        weight: Of the MMD. Defaults to 0.1 on a frozen backbone, else to 0.03.
         entropy_weight: Of the target's entropy.
         quantization_weight: Of the codes' distance from their signs.
         aligned_layers: The activations for the MMD, by name.
@@ -46,7 +46,7 @@ class DAH(Method):
         self,
         *args: Any,
         bits: int = 64,
-        weight: float = 0.3,
+        weight: float | None = None,
         entropy_weight: float = 0.02,
         quantization_weight: float = 0.05,
         aligned_layers: Sequence[str] = ("hidden", "hash_dense"),
@@ -57,7 +57,7 @@ class DAH(Method):
         if self.head is not None and self.head.name != "hashing_head":
             raise ValueError("DAH takes no `head`: its own ends in the hash layer")
         self.bits = bits
-        self.weight = weight
+        self.weight = self.strength(weight, frozen=0.1, learning=0.03)
         self.entropy_weight = entropy_weight
         self.quantization_weight = quantization_weight
         self.aligned_layers = aligned_layers

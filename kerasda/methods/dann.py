@@ -31,7 +31,7 @@ class DANN(Method):
         self,
         *args: Any,
         discriminator: keras.Model | None = None,
-        weight: float = 0.5,
+        weight: float = 0.1,
         aligned_layers: Sequence[str] | None = None,
         **kwargs: Any,
     ) -> None:

@@ -23,7 +23,7 @@ class DDC(Method):
     def __init__(
         self,
         *args: Any,
-        weight: float = 0.02,
+        weight: float = 0.003,
         aligned_layers: Sequence[str] = ("bottleneck",),
         **kwargs: Any,
     ) -> None:

@@ -35,7 +35,7 @@ class DomainConfusion(Method):
         self,
         *args: Any,
         discriminator: keras.Model | None = None,
-        weight: float = 1.0,
+        weight: float = 0.2,
         soft_weight: float = 0.1,
         temperature: float = 2.0,
         warmup: float = 0.2,

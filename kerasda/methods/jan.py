@@ -16,7 +16,7 @@ class JAN(Method):
     a single Gaussian, whose bandwidth we take from the batch where the authors' code fixes it.
 
     Args:
-        weight: Of the adaptation term.
+        weight: Of the adaptation term. Defaults to 1 on a frozen backbone, else to 0.1.
         aligned_layers: The activations whose joint distribution is aligned, by name.
         *args, **kwargs: See `Method`.
     """
@@ -24,12 +24,12 @@ class JAN(Method):
     def __init__(
         self,
         *args: Any,
-        weight: float = 1.0,
+        weight: float | None = None,
         aligned_layers: Sequence[str] = ("bottleneck", "outputs"),
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.weight = weight
+        self.weight = self.strength(weight, frozen=1.0, learning=0.1)
         self.aligned_layers = aligned_layers
 
     def adaptation_terms(self, source: View, target: View) -> Terms:

@@ -31,9 +31,10 @@ class SHOT(Method):
     """
 
     needs_classes = True
+    augments_target = True
     adapts_on = ("target", "target_labelled")
     requires = ("target",)
-    objective_rates: ClassVar[dict[str, float]] = {"encoder": 0.3}
+    objective_rates: ClassVar[dict[str, float]] = {"encoder": 0.03}
 
     def __init__(self, *args: Any, weight: float = 0.3, warmup: float = 0.5, **kwargs: Any) -> None:
         super().__init__(*args, warmup=warmup, **kwargs)

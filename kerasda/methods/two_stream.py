@@ -20,23 +20,25 @@ class TwoStream(Twinned):
     classifier is unshared, and the MMD is that of `DAN` where the paper fixes one bandwidth.
 
     Args:
-        weight: Of the MMD.
+        weight: Of the MMD. Defaults to 0.2 on a frozen backbone, else to 0.05.
         tie_weight: Of the relation between the streams' weights.
         aligned_layers: The activations `z`, by name.
         *args, **kwargs: See `Method`.
     """
 
+    augments_target = True
+
     def __init__(
         self,
         *args: Any,
-        weight: float = 1.0,
+        weight: float | None = None,
         tie_weight: float = 1.0,
         aligned_layers: Sequence[str] = ("bottleneck", "logits"),
-        warmup: float = 0.2,
+        warmup: float = 0.5,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, warmup=warmup, **kwargs)
-        self.weight = weight
+        self.weight = self.strength(weight, frozen=0.2, learning=0.05)
         self.tie_weight = tie_weight
         self.aligned_layers = aligned_layers
 

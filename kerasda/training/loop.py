@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 MOST_STEPS_A_CALL = 50
 MOST_BYTES_A_CALL = 16 * 2**20
-FEWEST_STEPS_TO_FUSE = 2000  # On a CPU, a shorter run would not repay XLA's compile time.
+FEWEST_STEPS_TO_FUSE = 5000  # On a CPU, a shorter run would not repay XLA's compile time.
 BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 
 Logs = dict[str, Any]

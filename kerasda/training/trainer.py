@@ -35,8 +35,8 @@ class Trainer(keras.Model):
 
     @property
     def default_steps(self) -> int:
-        """How long `fit` trains unless told. A head on a frozen backbone needs less."""
-        return 1000 if self.backbone.trainable_weights else 500
+        """How long `fit` trains unless told: any warm-up, then 1,000 steps, or 500 for a head."""
+        return round((1000 if self.backbone.trainable_weights else 500) / (1 - self.warmup))
 
     def default_optimizer(self) -> keras.Optimizer:
         # Little momentum, or adversaries would circle each other.
