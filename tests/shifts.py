@@ -21,14 +21,14 @@ def shapes(count, seed, shifted=False, side=8):
     return images.repeat(side // 8, axis=1).repeat(side // 8, axis=2), labels
 
 
-def small_backbone(seed=0):
+def small_backbone(seed=0, normalized=True):
     keras.utils.set_random_seed(seed)
     return keras.Sequential(
         [
             keras.Input((8, 8, 3)),
             layers.Rescaling(1 / 128, -1),
             layers.Conv2D(8, 3, 2, "same", name="convolution"),
-            layers.BatchNormalization(momentum=0.9),
+            layers.BatchNormalization(momentum=0.9) if normalized else layers.Identity(),
             layers.ReLU(),
             layers.Flatten(),
         ]

@@ -62,6 +62,8 @@ class NeighbourhoodConsistency(Method):
         (source,) = self.network.infer(labelled, [layer])
         (target,) = self.network.infer(feed["target"].columns, [layer])
         belief = assign_to_prototypes(source, labelled["labels"], target, self.num_classes)
+        if layer == "bottleneck" and not int(self.schedule.step):  # It has learned nothing yet.
+            belief = np.eye(self.num_classes)[labelled["labels"]]
         self.shares.assign(belief.mean(axis=0))
         table = mutual_neighbours(target, self.neighbours)
 

@@ -5,8 +5,9 @@ import functools
 import keras
 import numpy as np
 import pytest
+from keras import layers
 
-from kerasda.methods import METHODS, SourceOnly
+from kerasda.methods import METHODS, AdaBN, DAH, SourceOnly
 from kerasda_export import export
 from kerasda_runtime import Classifier
 from tests.shifts import CLASSES, accuracy, same_weights, shapes, small_backbone
@@ -16,7 +17,10 @@ FEW = tuple(array[:9] for array in TARGET)
 
 
 def train(method, jit_compile="auto", steps=60, **data):
-    model = method(small_backbone(), class_names=CLASSES, bottleneck_units=16, dropout=0.1, seed=0)
+    # Without batch normalization, which would adapt by itself, only a method's own terms can help.
+    backbone = small_backbone(normalized=method is AdaBN)
+    head = keras.Sequential([layers.Dense(16, "relu"), layers.Dense(3, "softmax")])
+    model = method(backbone, head=None if method is DAH else head, class_names=CLASSES, seed=0)
     model.compile(jit_compile=jit_compile)
     length = {"epochs": 4, "steps_per_epoch": steps, "batch_size": 24}
     return model, model.fit(SOURCE, target=TARGET[0], verbose=0, **length, **data)
