@@ -4,7 +4,6 @@ Runs whatever `results/methods.jsonl` lacks, then writes the tables in `docs/ben
 """
 
 import argparse
-import time
 from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
@@ -97,15 +96,13 @@ def run(benchmark: str, task: str, variant: Variant, seed: int) -> dict[str, flo
         labelled = target.take(rows)
         if scored is target:
             scored = target.take(np.setdiff1d(np.arange(len(target)), rows))
-    start = time.perf_counter()
     model = METHODS[variant.method](backbone, seed=seed, **variant.options or {})
     model.compile()
-    length = {"epochs": EPOCHS, "steps_per_epoch": model.default_steps // EPOCHS}
+    length: dict[str, Any] = {"epochs": EPOCHS, "steps_per_epoch": model.default_steps // EPOCHS}
     model.fit(source, target=target, target_labelled=labelled, verbose=0, **length)
-    result = {"seconds": time.perf_counter() - start}
     labels = model.labels_of(scored)
     (outputs,) = model.target_network.infer({"inputs": model.arrays_of(scored)}, ["outputs"])
-    result["accuracy"] = 100 * np.mean(outputs.argmax(axis=1) == labels)
+    result = {"accuracy": 100 * np.mean(outputs.argmax(axis=1) == labels)}
     if isinstance(model, DAH) and benchmark != "digits":
         result["map"] = 100 * retrieval.mean_average_precision(
             model.encode(scored), labels, model.encode(source), model.labels_of(source)

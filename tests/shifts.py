@@ -5,19 +5,27 @@ import numpy as np
 from keras import layers
 from PIL import Image
 
+from kerasda.training.graph import in_lasting_order
+
 CLASSES = ["bar", "block", "pole"]
 
 
-def shapes(count, seed, shifted=False, side=8):
-    """Noisy shapes. Shifted ones are dim, tinted, and lit from one side."""
+PATTERNS = np.zeros((3, 8, 8))
+PATTERNS[0, 3:5, :] = PATTERNS[1, 2:6, 2:6] = PATTERNS[2, :, 3:5] = 1
+SHIFTS = {
+    "burnt in": lambda images: (
+        images * [0, 1, 1] + (2.3 * PATTERNS[0, ..., None] - 0.5) * [1, 0, 0]
+    ),
+    "hazy": lambda images: 0.7 * images + 1.5,
+}
+
+
+def shapes(count, seed, shift=None, side=8):
+    """Noisy shapes, seen through one of `SHIFTS` or none."""
     random = np.random.default_rng(seed)
-    patterns = np.zeros((3, 8, 8))
-    patterns[0, 3:5, :] = patterns[1, 2:6, 2:6] = patterns[2, :, 3:5] = 1
     labels = random.permutation(count) % 3
-    images = patterns[labels][..., None] + random.normal(0, 0.2, (count, 8, 8, 3))
-    if shifted:
-        images = 0.55 * images + 0.5 * patterns[0][..., None] + [0.2, 0.1, 0.0]
-    images = (40 + 150 * images).clip(0, 255).astype(np.uint8)
+    images = PATTERNS[labels][..., None] + random.normal(0, 0.5, (count, 8, 8, 3))
+    images = (90 + 70 * (SHIFTS[shift](images) if shift else images)).clip(0, 255).astype(np.uint8)
     return images.repeat(side // 8, axis=1).repeat(side // 8, axis=2), labels
 
 
@@ -60,5 +68,5 @@ def accuracy(model, inputs, labels):
 
 
 def same_weights(first, second):
-    pairs = zip(first.get_weights(), second.get_weights(), strict=True)
+    pairs = zip(*(in_lasting_order(model, model.weights) for model in (first, second)), strict=True)
     return all(np.array_equal(a, b) for a, b in pairs)

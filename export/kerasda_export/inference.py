@@ -65,7 +65,7 @@ def image_shape(
 ) -> tuple[int, int, tuple[int, ...]]:
     """The height, the width, and the channel axis if there is one."""
     declared = model.built_shape[1:] if isinstance(model, Method) else shape_of(model)
-    given = np.shape(calibration.inputs)[1:] if calibration else ()
+    given = calibration.input_shape if calibration else ()
     shape = declared if declared and None not in declared else given
     if len(shape) != 2 and not images.is_image(shape):
         raise ValueError(f"Only models of images of one size can be exported, not of {declared}")
@@ -77,13 +77,11 @@ def value_range(
 ) -> Range:
     """What black and white are to the model. A wrong guess would go unnoticed, so none is made."""
     found = given or getattr(model, "input_range", None)
-    if (
-        found is None
-        and calibration
-        and isinstance(calibration.inputs, np.ndarray)
-        and not _rescales(model)
-    ):
-        found = guess_range(calibration.inputs)
+    if found is None and calibration and not _rescales(model):
+        # Floats were prepared for this model. Bytes are just how images are stored.
+        inputs = calibration.inputs
+        is_prepared = isinstance(inputs, np.ndarray) and inputs.dtype != np.uint8
+        found = guess_range(np.asarray(inputs)) if is_prepared else None
     if found is None and not _rescales(model):
         raise ValueError(
             "Say what black and white are to this model: `--input-range 0 1` or "

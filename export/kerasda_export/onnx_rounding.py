@@ -38,7 +38,7 @@ def round_weights(model: onnx.ModelProto, calibration: np.ndarray) -> None:
         error = (rounded - exact).reshape(_groups(node), -1, exact.shape[1], exact[0, 0].size)
         shift = np.einsum("goik,gi->go", error, means[node.input[0]].reshape(_groups(node), -1))
         tensors[node.input[1]].CopyFrom(numpy_helper.from_array(rounded, node.input[1]))
-        corrected = np.float32(bias - shift.ravel())
+        corrected = (bias - shift.ravel()).astype(np.float32)
         tensors[node.input[2]].CopyFrom(numpy_helper.from_array(corrected, node.input[2]))
 
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import flatbuffers
-import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 LABELS_FILE = "labels.txt"
@@ -38,7 +37,7 @@ def write(content: bytes, class_names: Sequence[str], path: Path) -> None:
     builder = flatbuffers.Builder()
     builder.Finish(_pack(builder, MODEL), file_identifier=b"M001")
     buffer, entry = schema.BufferT(), schema.MetadataT()
-    buffer.data = np.frombuffer(builder.Output(), np.uint8)
+    buffer.data = list(builder.Output())
 
     model = schema.ModelT.InitFromPackedBuf(content)
     entry.name, entry.buffer = "TFLITE_METADATA", len(model.buffers)

@@ -58,6 +58,11 @@ class Domain:
         classes = f", {len(self.class_names)} classes" if self.class_names else ""
         return f"<Domain {self.name}: {len(self)} inputs{classes}>"
 
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Of one row of an array. Files have none until they are decoded."""
+        return () if isinstance(self.inputs, list) else self.inputs.shape[1:]
+
     def pixels(self, size: Size) -> np.ndarray:
         """The images as uint8 RGB `[N, *size, 3]`. Each size is decoded once."""
         if size not in self._decoded:
@@ -88,7 +93,6 @@ class Domain:
     def take(self, indices: Sequence[int] | np.ndarray) -> Domain:
         """The inputs at some positions, as a domain."""
         rows = np.asarray(indices, int)
-
         return replace(
             self,
             inputs=[self.inputs[row] for row in rows]
@@ -151,7 +155,7 @@ class Domain:
             own[: len(class_names)] = class_names  # Bare numbers are positions among the classes.
         present, positions = np.unique(labels, return_inverse=True)
         matches = match_classes([own[index] for index in present], class_names, self.name)
-        return replace(self, labels=np.int32(matches)[positions], class_names=class_names)
+        return replace(self, labels=np.array(matches, np.int32)[positions], class_names=class_names)
 
     def readable(self) -> tuple[Domain, list[str]]:
         """Without the image files that cannot be read, and what is wrong with each of those."""

@@ -49,7 +49,7 @@ def join(domains: Sequence[Domain]) -> Domain:
     inputs: list[Path] | np.ndarray
     if all(isinstance(domain.inputs, list) for domain in domains):
         inputs = [path for domain in domains for path in domain.inputs]
-    elif len({np.shape(domain.inputs)[1:] for domain in domains}) == 1:
+    elif len({domain.input_shape for domain in domains}) == 1:
         inputs = np.concatenate([np.asarray(domain.inputs) for domain in domains])
     else:
         raise ValueError(f"Cannot join {name}: they must be all files, or arrays of one shape")

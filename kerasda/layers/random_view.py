@@ -3,6 +3,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from kerasda.layers.resampling import interpolation, pixel_centres
 from kerasda.types import Shape, Tensor
 
 
@@ -51,17 +52,17 @@ class RandomView(keras.layers.Layer):
         count, height, width, channels = ops.shape(inputs)
         draws = keras.random.uniform((7, count, 1), -1, 1, self.compute_dtype, self.seed_generator)
         zoom, stretch, down, right, shear, mirror, negative = ops.unstack(draws)
-        rows = self._grid(height) * ops.exp(self.zoom * (zoom + stretch / 2)) + self.shift * down
-        columns = self._grid(width) * ops.exp(self.zoom * (zoom - stretch / 2)) + self.shift * right
+        rows, columns = (pixel_centres(side, self.compute_dtype) for side in (height, width))
+        rows = rows * ops.exp(self.zoom * (zoom + stretch / 2)) + self.shift * down
+        columns = columns * ops.exp(self.zoom * (zoom - stretch / 2)) + self.shift * right
         if self.flip:
             columns = ops.where(mirror < 0, -columns, columns)
-        # Resampling as matrix products: faster than gathering, on a CPU and a GPU alike.
-        images = ops.einsum("nyh,nhwc->nywc", self._weights(rows, height), inputs)
+        images = ops.einsum("nyh,nhwc->nywc", interpolation(rows, height), inputs)
         if self.shear:
             columns = columns[:, None] + (self.shear * shear * rows)[..., None]
-            images = ops.einsum("nyxw,nywc->nyxc", self._weights(columns, width), images)
+            images = ops.einsum("nyxw,nywc->nyxc", interpolation(columns, width), images)
         else:
-            images = ops.einsum("nxw,nywc->nyxc", self._weights(columns, width), images)
+            images = ops.einsum("nxw,nywc->nyxc", interpolation(columns, width), images)
         if self.invert:
             images = ops.where(
                 negative[..., None, None] < 2 * self.invert - 1, 255 - images, images
@@ -75,15 +76,6 @@ class RandomView(keras.layers.Layer):
             )
             images = ops.clip((images - 128) * (1 + gain) + 128 * (1 + offset), 0, 255)
         return images
-
-    def _grid(self, size: int) -> Tensor:
-        """Pixel centres, in -0.5..0.5."""
-        return (ops.arange(size, dtype=self.compute_dtype) + 0.5) / size - 0.5
-
-    def _weights(self, positions: Tensor, size: int) -> Tensor:
-        """The weight of each pixel in the linear interpolation at each position."""
-        pixels = ops.clip((positions + 0.5) * size - 0.5, 0, size - 1)
-        return ops.relu(1 - ops.abs(pixels[..., None] - ops.arange(size, dtype=self.compute_dtype)))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

@@ -10,7 +10,7 @@ EPSILON = 1e-8
 def as_rows(x: Tensor) -> Tensor:
     """One float32 vector an input: feature maps and token sequences are averaged over positions."""
     x = ops.cast(x, "float32")
-    return ops.mean(x, axis=tuple(range(1, x.ndim - 1))) if x.ndim > 2 else x
+    return ops.mean(x, axis=tuple(range(1, ops.ndim(x) - 1))) if ops.ndim(x) > 2 else x
 
 
 def gram(x: Tensor, y: Tensor | None = None) -> Tensor:
@@ -19,9 +19,12 @@ def gram(x: Tensor, y: Tensor | None = None) -> Tensor:
 
 
 def unit_scale(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """Both domains' rows, divided by the one number that makes their mean variance 1."""
+    """Both domains' rows, divided by the one number that makes their mean variance 1.
+
+    Each domain's variance is about its own mean, or moving the two apart would shrink both.
+    """
     source, target = as_rows(source), as_rows(target)
-    scale = ops.rsqrt(ops.mean(ops.var(ops.concatenate([source, target]), axis=0)) + EPSILON)
+    scale = ops.rsqrt(ops.mean(ops.var(source, axis=0) + ops.var(target, axis=0)) / 2 + EPSILON)
     return source * scale, target * scale
 
 

@@ -26,7 +26,6 @@ class ADDA(Twinned):
         *args, **kwargs: See `Method`.
     """
 
-    augments_target = True
     objective_rates: ClassVar[dict[str, float]] = {"encoder": 0.03}
 
     def __init__(
@@ -38,7 +37,7 @@ class ADDA(Twinned):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, warmup=warmup, **kwargs)
-        self.discriminator = discriminator
+        self.discriminator: keras.Model = discriminator
         self.aligned_layer = aligned_layer or parts.judged_layer(discriminator, self.head)
         self.aligned_layers = [self.aligned_layer]
 

@@ -15,7 +15,7 @@ from kerasda.account import Account
 from kerasda.data import Domain, images
 from kerasda.layers import RandomView
 from kerasda.methods import parts
-from kerasda.training import seeding, updates
+from kerasda.training import graph, seeding, updates
 from kerasda.training.feed import Columns, Feed
 from kerasda.training.inputs import PIXELS, Range
 from kerasda.training.network import Network, input_dtype
@@ -60,8 +60,6 @@ class Method(Trainer):
 
     needs_classes: ClassVar[bool] = False
     needs_images: ClassVar[bool] = False
-    augments_target: ClassVar[bool] = False
-    """Whether the unlabelled target is augmented too. Aligning is better done to the real one."""
     objective_rates: ClassVar[dict[str, float]] = {}
     """The learning rate of an objective, as a share of the optimizer's."""
     unsaved_arguments: ClassVar[tuple[str, ...]] = ()
@@ -99,15 +97,15 @@ class Method(Trainer):
             raise ValueError(f"`warmup` must be at least 0 and below 1. Received: {warmup}")
         self.class_names = None if class_names is None else list(class_names)
         self.num_classes = num_classes or (len(class_names) if class_names else None)
-        self.head = head
+        self.head: keras.Model = head
         self.bottleneck_units = bottleneck_units
         self.dropout = (0.5 if augmentation is None else 0.1) if dropout is None else dropout
         self.backbone_rate = (
             (0.1 if pretrained else 1.0) if backbone_rate is None else backbone_rate
         )
-        self.augmentation = augmentation
+        self.augmentation: keras.Layer | None = augmentation
         self.warmup = warmup
-        self.input_range = PIXELS if preset else input_range and tuple(input_range)
+        self.input_range = PIXELS if preset else input_range and (input_range[0], input_range[1])
         self.schedule = Schedule()
         self.account = Account()
 
@@ -138,7 +136,7 @@ class Method(Trainer):
 
     def objectives(self) -> Objectives:
         """The weights that each objective moves. Each objective has an optimizer of its own."""
-        return {"joint": self.trainable_weights}
+        return {"joint": graph.in_lasting_order(self, self.trainable_weights)}
 
     def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
         """Yields objectives by name with their terms. Each is minimized before the code goes on."""
@@ -174,7 +172,7 @@ class Method(Trainer):
     def train_step(self, batch: Batch) -> Terms:
         """Minimizes each objective in turn, and returns this step's loss terms."""
         seeding.reseed(self, self.seed, self.schedule.step.value)
-        batch = {role: self._augment(dict(view)) for role, view in batch.items()}
+        batch = {role: self.augment(view) for role, view in batch.items()}
         warming_up = self.warms_up and "target" not in batch
         logs: Terms = {}
         with tf.GradientTape(persistent=True) as tape:
@@ -216,12 +214,15 @@ class Method(Trainer):
         self.network(*batch.values())
         yield "warmup", self.task_terms(batch)
 
-    def _augment(self, view: View) -> View:
+    def augment(self, view: View) -> View:
+        """A copy whose `inputs` are augmented, and whose `plain_inputs` are as they came."""
+        if "inputs" not in view:  # The frozen trunk's outputs are cached.
+            return dict(view)
+        inputs = view["inputs"]
         if self.augmentation is not None:
-            view["inputs"] = ops.cast(view["inputs"], "float32")
-        if self.augmentation is not None and ("labels" in view or self.augments_target):
-            view["inputs"] = ops.cast(self.augmentation(view["inputs"], training=True), "float32")
-        return view
+            inputs = self.augmentation(ops.cast(inputs, "float32"), training=True)
+            inputs = ops.cast(inputs, "float32")
+        return view | {"inputs": inputs, "plain_inputs": view["inputs"]}
 
     def _minimize(self, objective: str, loss: Tensor, tape: tf.GradientTape) -> None:
         weights, optimizer = self.all_objectives()[objective], self.optimizers[objective]

@@ -16,7 +16,7 @@ class DeepCORAL(Method):
     `L = task + weight * ramp * sum_layers ||Cov(z_s) - Cov(z_t)||_F^2 / (4 d^2)`
 
     The loss grows as the fourth power of the features' scale, which is why the paper needs a weight
-    for each task. We first divide `z` by its standard deviation over both domains, so one will do.
+    for each task. We first divide `z` by its standard deviation within the domains, so one will do.
 
     Args:
         weight: Of the adaptation term.

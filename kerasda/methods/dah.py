@@ -87,7 +87,8 @@ class DAH(Method):
         )
         scale, ramp = DOT_PRODUCT_RANGE / self.bits, self.schedule.ramp()
         quantization = losses.hash_quantization(ops.concatenate([codes, target["bottleneck"]]))
-        entropy = losses.hash_entropy(codes, labels, target["bottleneck"], self.num_classes, scale)
+        num_classes = self.network.classifier.units
+        entropy = losses.hash_entropy(codes, labels, target["bottleneck"], num_classes, scale)
         mmd = sum(losses.mmd(source[z], target[z]) for z in self.aligned_layers)
         terms = {
             "pairwise_loss": losses.hash_pairwise(codes, labels, scale),
@@ -100,7 +101,7 @@ class DAH(Method):
     def refresh(self, feed: Feed) -> None:
         source = feed["source"].sample(parts.SAMPLE_ROWS)
         (codes,) = self.network.infer(source, ["bottleneck"])
-        means = parts.class_means(codes, source["labels"], self.num_classes)
+        means = parts.class_means(codes, source["labels"], self.network.classifier.units)
         self.network.classifier.kernel.assign(means.T * DOT_PRODUCT_RANGE / self.bits)
 
     def encoder(self) -> keras.Model:

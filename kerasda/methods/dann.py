@@ -56,9 +56,11 @@ class DANN(Method):
 
     def adaptation_terms(self, source: View, target: View) -> Terms:
         strength = self.weight * self.schedule.ramp()
-        logits = parts.run_together(
+        source_logits, target_logits = parts.run_together(
             self.discriminator,
             *(reverse_gradient(self.judged(view), strength) for view in (source, target)),
         )
         importances = self.importance(source), self.importance(target)
-        return {"domain_loss": losses.domain_crossentropy(*logits, *importances)}
+        return {
+            "domain_loss": losses.domain_crossentropy(source_logits, target_logits, *importances)
+        }

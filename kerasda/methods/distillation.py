@@ -31,7 +31,6 @@ class Distillation(Method):
     """
 
     needs_classes = True
-    augments_target = True
     unsaved_arguments = ("teacher",)
 
     def __init__(

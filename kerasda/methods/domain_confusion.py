@@ -43,7 +43,7 @@ class DomainConfusion(Method):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, warmup=warmup, **kwargs)
-        self.discriminator = discriminator
+        self.discriminator: keras.Model = discriminator
         self.weight = weight
         self.soft_weight = soft_weight
         self.temperature = temperature

@@ -27,14 +27,13 @@ class DRCN(Method):
     """
 
     needs_images = True
-    augments_target = True
     reconstructed: ClassVar[tuple[str, ...]] = ("target",)
 
     def __init__(
         self, *args: Any, decoder: keras.Model | None = None, weight: float = 1.0, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.decoder = decoder
+        self.decoder: keras.Model = decoder
         self.weight = weight
 
     def build_parts(self, shapes: dict[str, Shape]) -> None:
@@ -52,7 +51,8 @@ class DRCN(Method):
                 for chunk in slices(columns["inputs"], 256)
             )
             columns["original"] = stack(
-                np.float16(image_parts.to_signed(chunk, self.input_range)) for chunk in small
+                np.asarray(image_parts.to_signed(chunk, self.input_range), np.float16)
+                for chunk in small
             )
 
     def adaptation_terms(self, source: View, target: View) -> Terms:

@@ -28,7 +28,7 @@ class DTN(Translating):
 
     Args:
         encoder: A trained model from images, in the backbone's range, to vectors. Defaults to a
-            copy of the backbone as it is when the warm-up on the source ends.
+            copy of the network up to its bottleneck, as it is when the warm-up on the source ends.
         constancy_weight: Of the features' change under translation, relative to their size.
         identity_weight: Of the target images' change.
         smoothness_weight: Of the total variation.
@@ -42,8 +42,8 @@ class DTN(Translating):
         self,
         *args: Any,
         encoder: keras.Model | None = None,
-        constancy_weight: float = 15.0,
-        identity_weight: float = 15.0,
+        constancy_weight: float = 3.0,
+        identity_weight: float = 5.0,
         smoothness_weight: float = 0.05,
         filters: int = 16,
         warmup: float = 0.2,
@@ -58,17 +58,24 @@ class DTN(Translating):
 
     def build_parts(self, shapes: dict[str, Shape]) -> None:
         shape = shapes["inputs"][1:]
-        self.fixed_backbone = graph.twin(self.backbone) if self.encoder is None else None
+        if self.encoder is None:
+            self.fixed_backbone, self.fixed_head = graph.twin(self.backbone), graph.twin(self.head)
+            self.fixed_network = self._network(self.fixed_backbone, self.fixed_head)
         self.generator = self.generator or image_parts.decoder(shape, 2 * self.filters, "tanh")
         self.discriminator = self.discriminator or image_parts.discriminator(shape, self.filters, 3)
         self.discriminator(self.generate(keras.Input(shape), training=False))
 
     def on_adaptation_begin(self, feed: Feed) -> None:
-        if self.fixed_backbone is not None:
+        if self.encoder is None:
             self.fixed_backbone.set_weights(self.backbone.get_weights())
+            self.fixed_head.set_weights(self.head.get_weights())
 
     def encode(self, images: Tensor) -> Tensor:
-        return as_rows((self.encoder or self.fixed_backbone)(self.unsigned(images), training=False))
+        images = self.unsigned(images)
+        if self.encoder is not None:
+            return as_rows(self.encoder(images, training=False))
+        bottleneck = self.fixed_network.tensors["bottleneck"]
+        return as_rows(self.fixed_network.compute("inputs", images, bottleneck))
 
     def generate(self, images: Tensor, training: bool) -> Tensor:
         return self.generator(self.encode(images), training=training)
@@ -81,7 +88,7 @@ class DTN(Translating):
         }
 
     def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
-        source, target = (self.signed(batch[role]["inputs"]) for role in ("source", "target"))
+        source, target = self.plain_images(batch)
         codes = self.encode(source)
         translated, redrawn = (
             ops.cast(images, "float32")

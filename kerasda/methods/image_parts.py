@@ -6,8 +6,11 @@ from typing import Any
 import keras
 from keras import layers, ops
 
+from kerasda.layers.resampling import interpolation, pixel_centres
 from kerasda.training.inputs import Range
 from kerasda.types import Shape, Tensor
+
+ZOOM_PACE = 4.0  # So that the zoom settles before the convolutions try to stand in for it.
 
 
 def to_signed(images: Tensor, value_range: Range | None) -> Tensor:
@@ -53,6 +56,23 @@ class Noise(layers.Layer):
         return keras.random.uniform(shape, -1, 1, seed=self.seed_generator)
 
 
+@keras.saving.register_keras_serializable(package="kerasda")
+class Reframing(layers.Layer):
+    """A learned zoom of each axis. Convolutions cannot make one, and add stray strokes instead."""
+
+    def build(self, input_shape: Shape) -> None:
+        self.zooms = self.add_weight((2,), "zeros", name="zooms")
+
+    def call(self, images: Tensor) -> Tensor:
+        rows, columns = (
+            interpolation(
+                pixel_centres(side, self.compute_dtype) * ops.exp(-ZOOM_PACE * zoom), side
+            )
+            for side, zoom in zip(images.shape[1:3], ops.unstack(self.zooms), strict=True)
+        )
+        return ops.einsum("xw,nywc->nyxc", columns, ops.einsum("yh,nhwc->nywc", rows, images))
+
+
 def residual_generator(
     image_shape: Shape, noise_units: int, filters: int, blocks: int, full_resolution: bool
 ) -> keras.Model:
@@ -62,15 +82,21 @@ def residual_generator(
         x = layers.Conv2D(filters, size, strides, "same", use_bias=False)(x)
         return layers.BatchNormalization(momentum=0.9)(x)
 
+    def styled(x: Tensor) -> Tensor:
+        """The noise sets each channel's gain and offset; added alone, it is soon ignored."""
+        gain, offset = (layers.Reshape((1, 1, -1))(layers.Dense(filters)(style)) for _ in range(2))
+        return layers.ReLU()(x * (1 + gain) + offset)
+
     image, noise = keras.Input(image_shape), keras.Input((noise_units,))
+    style = layers.Dense(4 * filters, "leaky_relu", kernel_initializer="he_normal")(2 * noise)
     strides = 1 if full_resolution else 2
-    x = convolve(image, 2 + strides, strides)
-    # The noise sets a texture and, for the whole image, an offset of each channel.
-    texture = layers.Reshape((*x.shape[1:3], 2))(layers.Dense(2 * math.prod(x.shape[1:3]))(noise))
-    offsets = layers.Reshape((1, 1, filters))(layers.Dense(filters)(noise))
-    x = layers.ReLU()(x + offsets + layers.Conv2D(filters, 1)(texture))
+    x = convolve(Reframing()(image), 2 + strides, strides)
+    # Too coarse to draw an object with, so the content has to come from the image.
+    backdrop = layers.Reshape((4, 4, filters))(layers.Dense(16 * filters)(style))
+    x = styled(x + layers.Resizing(*x.shape[1:3])(backdrop))
     for _ in range(blocks):
-        x = x + convolve(layers.ReLU()(convolve(x)))
+        x = x + convolve(styled(convolve(x)))
+    x = styled(x)
     x = layers.Conv2DTranspose(image_shape[-1], 2 + strides, strides, "same", activation="tanh")(x)
     return keras.Model([image, noise], _crop(x.shape[1:3], image_shape)(x), name="generator")
 

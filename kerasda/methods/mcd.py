@@ -32,7 +32,7 @@ class MCD(Method):
         self, *args: Any, rival: keras.Model | None = None, weight: float = 0.3, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.rival = rival
+        self.rival: keras.Model = rival
         self.weight = weight
 
     def build_parts(self, shapes: dict[str, Shape]) -> None:

@@ -32,7 +32,6 @@ class NeighbourhoodConsistency(Method):
     """
 
     needs_classes = True
-    augments_target = True
     adapts_on = ("source", "target", "target_labelled", "neighbour")
 
     def __init__(
@@ -61,9 +60,10 @@ class NeighbourhoodConsistency(Method):
         labelled = feed["source"].sample(parts.SAMPLE_ROWS)
         (source,) = self.network.infer(labelled, [layer])
         (target,) = self.network.infer(feed["target"].columns, [layer])
-        belief = assign_to_prototypes(source, labelled["labels"], target, self.num_classes)
+        (num_classes,) = self.shares.shape
+        belief = assign_to_prototypes(source, labelled["labels"], target, num_classes)
         if layer == "bottleneck" and not int(self.schedule.step):  # It has learned nothing yet.
-            belief = np.eye(self.num_classes)[labelled["labels"]]
+            belief = np.eye(num_classes)[labelled["labels"]]
         self.shares.assign(belief.mean(axis=0))
         table = mutual_neighbours(target, self.neighbours)
 

@@ -35,14 +35,14 @@ class PixelDA(Translating):
         *args, **kwargs: See `Translating`.
     """
 
-    objective_rates: ClassVar[dict[str, float]] = {"generator": 0.3, "discriminator": 0.3}
+    objective_rates: ClassVar[dict[str, float]] = {"generator": 0.3, "discriminator": 0.5}
 
     def __init__(
         self,
         *args: Any,
-        task_weight: float = 0.1,
+        task_weight: float = 0.05,
         content_weight: float = 0.0,
-        noise_units: int = 10,
+        noise_units: int = 32,
         filters: int = 16,
         blocks: int = 2,
         full_resolution: bool = False,
@@ -77,7 +77,7 @@ class PixelDA(Translating):
         }
 
     def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
-        source, target = (self.signed(batch[role]["inputs"]) for role in ("source", "target"))
+        source, target = self.plain_images(batch)
         generated = self.generate(source, training=True)
         real, fake = parts.run_together(self.discriminator, target, generated)
         yield "discriminator", {"domain_loss": losses.domain_crossentropy(real, fake)}

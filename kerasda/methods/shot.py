@@ -31,7 +31,6 @@ class SHOT(Method):
     """
 
     needs_classes = True
-    augments_target = True
     adapts_on = ("target", "target_labelled")
     requires = ("target",)
     objective_rates: ClassVar[dict[str, float]] = {"encoder": 0.03}

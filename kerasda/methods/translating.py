@@ -20,6 +20,7 @@ class Translating(Method):
 
     needs_images = True
     needs_classes = True
+    default_batch_size = 32
 
     def __init__(
         self,
@@ -29,8 +30,8 @@ class Translating(Method):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.generator = generator
-        self.discriminator = discriminator
+        self.generator: keras.Model = generator
+        self.discriminator: keras.Model = discriminator
 
     @property
     def default_steps(self) -> int:
@@ -64,10 +65,14 @@ class Translating(Method):
     def unsigned(self, images: Tensor) -> Tensor:
         return image_parts.from_signed(images, self.input_range)
 
+    def plain_images(self, batch: Batch) -> list[Tensor]:
+        """Source and target in -1..1, unaugmented: the generator should not learn to undo that."""
+        return [self.signed(batch[role]["plain_inputs"]) for role in ("source", "target")]
+
     def classify_with(self, translated: Tensor, batch: Batch) -> tuple[View, Terms]:
         """Runs translations with the labelled views; returns their view and the task's terms."""
         views = {role: view for role, view in batch.items() if "labels" in view}
-        views["translated"] = batch["source"] | {"inputs": self.unsigned(translated)}
+        views["translated"] = self.augment(batch["source"] | {"inputs": self.unsigned(translated)})
         for view in views.values():
             view["inputs"] = ops.cast(view["inputs"], "float32")
         self.network(*views.values())

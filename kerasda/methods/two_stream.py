@@ -26,8 +26,6 @@ class TwoStream(Twinned):
         *args, **kwargs: See `Method`.
     """
 
-    augments_target = True
-
     def __init__(
         self,
         *args: Any,

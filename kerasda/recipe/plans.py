@@ -64,8 +64,8 @@ def _for_small_images(
             "The source is grey and its classes are about equally bright, so training recolours "
             "and inverts the images."
         )
-    colours = {"colour": 0.7, "invert": 0.5} if is_shape else {"colour": 0.15}
-    view = RandomView(zoom=0.3, shift=0.1, shear=0.3, **colours)
+    colour, invert = (0.7, 0.5) if is_shape else (0.15, 0.0)
+    view = RandomView(zoom=0.3, shift=0.1, shear=0.3, colour=colour, invert=invert)
     return Plan(NeighbourhoodConsistency(backbone, augmentation=view, dropout=0.2, **options), 2000)
 
 
@@ -101,7 +101,7 @@ def _for_photos(
     account.choices.append(f"The teacher is {teacher}, frozen.")
     for domain in (source, target, labelled):
         if domain:
-            domain.pixels(student.input_format.shape[:2])
+            student.arrays_of(domain)
 
     def features(domain: Domain) -> Domain:
         return domain.with_inputs(extract(domain))

@@ -64,7 +64,7 @@ def adapt(
     if backbone is not None:
         backbones.preset_named(backbone)
     source, target, labelled = _read(source, target, target_labelled)
-    options = {
+    options: dict[str, Any] = {
         "method": method,
         "backbone": backbone,
         "teacher": teacher,

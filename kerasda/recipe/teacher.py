@@ -1,5 +1,7 @@
 """Labels the target from a frozen trunk's features, and chooses how without target labels."""
 
+from typing import Any
+
 import keras
 import numpy as np
 
@@ -33,7 +35,7 @@ def label_target(
         identity = keras.Sequential([keras.Input(features.shape[1:]), keras.layers.Identity()])
         model = method(identity, class_names=names, seed=seed)
         model.compile()
-        length = {"epochs": 1, "steps_per_epoch": model.default_steps}
+        length: dict[str, Any] = {"epochs": 1, "steps_per_epoch": model.default_steps}
         model.fit(source, target=target, target_labelled=labelled, verbose=0, **length)
         (candidates[name],) = model.network.infer({"inputs": features}, ["outputs"])
 

@@ -53,7 +53,7 @@ def importance_weighted_accuracy(evidence: Evidence) -> float:
     """Source accuracy, with each input weighted by its odds of being from the target."""
     from sklearn.linear_model import LogisticRegression  # It is slow to import.
 
-    if evidence.source_features is None:
+    if evidence.source_features is None or evidence.source_is_right is None:
         raise ValueError("`importance_weighted_accuracy` needs labelled source inputs")
     rows = np.concatenate([evidence.source_features, evidence.features])
     rows = directions(rows - rows.mean(axis=0))

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from kerasda.methods import Method
 
 ROLES = ("source", "target", "target_labelled")
-DEFAULT_BATCH_SIZE = 64
 
 
 class TrainingData:
@@ -78,7 +77,7 @@ class TrainingData:
         source, target = given if isinstance(given, tuple | list) else (given, given)
         if any(size is not None and size < 2 for size in (source, target)):
             raise ValueError(f"`batch_size` must be at least 2. Received: {given}")
-        source = source or batch_size_of(data.get("source"), rank) or DEFAULT_BATCH_SIZE
+        source = source or batch_size_of(data.get("source"), rank) or self.model.default_batch_size
         target = target or batch_size_of(data.get("target"), rank) or source
         self.batch_sizes = {"source": source, "target": target, "target_labelled": -(-target // 2)}
 

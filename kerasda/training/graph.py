@@ -128,6 +128,20 @@ def twin(model: keras.Model, shared: keras.Layer | None = None, **changes: Any) 
     return clone(model)
 
 
+def in_lasting_order(model: keras.Model, variables: list[keras.Variable]) -> list[keras.Variable]:
+    """Sorts a model's variables by the attribute that holds them.
+
+    Keras lists them as their parts were made, and a loaded model makes its parts in another order.
+    """
+    owners = {
+        id(variable): name
+        for name, part in sorted(vars(model).items())
+        if isinstance(part, keras.Layer)
+        for variable in part.variables
+    }
+    return sorted(variables, key=lambda variable: owners.get(id(variable), ""))
+
+
 def _tensors(structure: Any) -> list[Tensor]:
     return [x for x in keras.tree.flatten(structure) if keras.backend.is_keras_tensor(x)]
 

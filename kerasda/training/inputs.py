@@ -111,10 +111,10 @@ class InputFormat:
     def _check_range(self, array: np.ndarray, name: str) -> None:
         found = guess_range(array)
         if self.value_range and found and array.any() and found[1] != self.value_range[1]:
+            black, white = self.value_range
             raise ValueError(
-                "The model takes images in {:g}..{:g}, but {} has them in {:g}..{:g}".format(
-                    *self.value_range, name, *found
-                )
+                f"The model takes images in {black:g}..{white:g}, "
+                f"but {name} has them in {found[0]:g}..{found[1]:g}"
             )
 
     def _from_pixels(self, domain: Domain) -> np.ndarray:

@@ -82,8 +82,9 @@ class Loop:
         step = resumed_at = int(model.schedule.step)
         adaptation_step = int(model.schedule.adaptation_step)
         last_good = [(weight, weight.value.read_value()) for weight in model.weights]
-        # Terms that a warm-up lacks are logged as 0, so that every epoch has the same columns.
-        sums = Counter(dict.fromkeys(self._stepper(adapting=True).log_names, 0.0))
+        # Terms that a phase lacks are logged as 0, so that every epoch has the same columns.
+        names = self._stepper(adapting=True).log_names + ["task_loss"] * bool(adaptation_step)
+        sums = Counter(dict.fromkeys(names, 0.0))
         logs: Logs = {}
         while step < end and not model.stop_training:
             adapting = step >= adaptation_step

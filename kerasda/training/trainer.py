@@ -24,10 +24,11 @@ class Trainer(keras.Model):
     """The roles that a step gets after the warm-up, where the user gave them."""
     requires: ClassVar[tuple[str, ...]] = ("source", "target")
     """The roles that the user must give."""
+    default_batch_size: ClassVar[int] = 64
 
     class_names: list[str] | None
     num_classes: int | None
-    built_shape: Shape | None = None
+    built_shape: Shape = ()
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -111,7 +112,7 @@ class Trainer(keras.Model):
             x: The source.
             y: Its labels, if `x` is an array: class indices, one-hot rows or names.
             batch_size: Of each domain, or a pair for source and target. Defaults to that of a
-                batched dataset, else to 64.
+                batched dataset, else to the method's `default_batch_size`.
             epochs: Defaults to as many as make the method's `default_steps`.
             validation_split: The share of the source to hold out, drawn at random.
             steps_per_epoch: Defaults to what covers the larger domain; the smaller one cycles.
@@ -191,7 +192,7 @@ class Trainer(keras.Model):
 
     @property
     def input_format(self) -> InputFormat:
-        shape = shape_of(self.backbone) or (self.built_shape and self.built_shape[1:])
+        shape = shape_of(self.backbone) or self.built_shape[1:] or None
         return InputFormat.of(self.backbone, shape, self.input_range)
 
     @property

@@ -170,7 +170,7 @@ def test_cdan_judges_the_outer_product_weighted_by_certainty():
         *(model.discriminator(product.reshape(12, -1)) for product in products),
         *(1 + np.exp(-losses.entropy(model(x))) for x in (X, TARGET)),
     )
-    assert step()["domain_loss"] == pytest.approx([expected], rel=1e-4)
+    assert step()["domain_loss"] == pytest.approx([float(expected)], rel=1e-4)
 
 
 def test_two_stream_ties_weights_by_a_learned_line():

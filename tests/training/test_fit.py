@@ -20,7 +20,7 @@ from tests.shifts import (
     small_backbone,
 )
 
-(X, Y), (TARGET, TARGET_LABELS) = shapes(24, 0), shapes(40, 1, True)
+(X, Y), (TARGET, TARGET_LABELS) = shapes(24, 0), shapes(40, 1, "hazy")
 
 
 class Batched(keras.utils.PyDataset):
@@ -95,7 +95,9 @@ def test_source_only_is_blind_to_the_target():
 
 def test_an_epoch_covers_the_larger_domain_and_batch_callbacks_see_every_step():
     seen = []
-    watch = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, _: seen.append(batch))
+    watch = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: seen.append(batch)
+    )
     model = fitted(X, Y, target=TARGET, epochs=2, batch_size=(4, 6), callbacks=[watch])
     assert seen == [*range(7), *range(7)]
     assert int(model.optimizer.iterations) == 14
@@ -119,10 +121,12 @@ def test_a_saved_model_goes_on_as_if_never_stopped(tmp_path):
         model.fit(X, Y, target=TARGET, epochs=4, batch_size=8, verbose=0, **kwargs)
         return model
 
-    model = DANN("digits_cnn", image_size=8, seed=0)
+    discriminator = keras.Sequential([layers.Dropout(0.5), layers.Dense(1)])
+    model = DANN("digits_cnn", discriminator=discriminator, image_size=8, seed=0)
     model.compile()
     run(model, callbacks=[keras.callbacks.ModelCheckpoint(str(tmp_path / "{epoch}.keras"))])
-    assert same_weights(model, run(keras.saving.load_model(tmp_path / "2.keras"), initial_epoch=2))
+    resumed = run(keras.saving.load_model(tmp_path / "2.keras"), initial_epoch=2)
+    assert same_weights(model, resumed)
 
 
 @pytest.mark.parametrize("name", ["domain_confusion", "shot", "neighbourhood"])
@@ -152,7 +156,7 @@ def test_a_frozen_trunk_runs_once_and_gives_the_same_model():
             return x
 
     def train(augmentation):
-        frozen = keras.Sequential([Counting(trainable=False), small_backbone()], trainable=False)
+        frozen = keras.Sequential([Counting(), small_backbone()])
         frozen.trainable = False
         backbone = keras.Sequential([keras.Input((8, 8, 3)), frozen, layers.Dense(4)])
         model = DDC(backbone, 3, augmentation=augmentation, dropout=0.0, seed=0)

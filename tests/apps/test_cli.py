@@ -1,0 +1,117 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from kerasda_apps.cli import WORK_FOLDER, app
+from tests.shifts import CLASSES, same_weights, save_folder, shapes
+
+KERASDA = shutil.which("kerasda", path=Path(sys.executable).parent)
+ADAPT = ["adapt", "--source", "source", "--target", "target", "--image-size", "16"]
+SHORT = ["--method", "dann", "--steps", "200", "--batch-size", "16"]
+
+
+def call(*arguments):
+    """In this process, which spares TensorFlow's start-up."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def run(*arguments):
+    return subprocess.run([KERASDA, *arguments], capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def folders(tmp_path_factory):
+    root = tmp_path_factory.mktemp("work")
+    save_folder(root / "source", *shapes(90, 0))
+    save_folder(root / "target", shapes(60, 1)[0])
+    save_folder(root / "labelled", *shapes(30, 2))
+    save_folder(root / "other", *shapes(6, 2), names=["bar", "block", "ring"])
+    save_folder(root / "single", *shapes(6, 2), names=["bar"] * 3)
+    (save_folder(root / "broken", shapes(6, 1)[0]) / "bad.jpg").write_text("no image")
+    (root / "empty").mkdir()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(root)
+        yield
+
+
+@pytest.fixture(scope="module")
+def bundle():
+    assert "Next: open" in call(*ADAPT, *SHORT, "--out", "bundle").stdout
+    return Path("bundle")
+
+
+@pytest.mark.parametrize("name", ["model.keras", "model.int8.tflite", "model.int8.onnx"])
+def test_predict_and_evaluate(name, bundle):
+    header, *rows = call("predict", bundle / name, "labelled").stdout.splitlines()
+    assert header == "path,label,confidence"
+    right = [Path(path).parent.name == label for path, label, _ in (r.split(",") for r in rows)]
+    scores = json.loads(call("evaluate", bundle / name, "labelled", "--json").stdout)
+    assert scores["accuracy"] == np.mean(right) > 0.9
+    assert np.sum(scores["confusion_matrix"], axis=1).tolist() == [10, 10, 10]
+
+
+def test_export_again(bundle):
+    call("export", bundle / "model.keras", "--calibration", "target", "--out", "again")
+    assert Path("again/labels.txt").read_text().split() == CLASSES
+    assert "accuracy 100.00% on 30" in call("evaluate", "again/model.int8.onnx", "labelled").stdout
+
+
+def test_a_killed_run_resumes_to_the_same_model(bundle):
+    command = [*ADAPT, *SHORT, "--out", "killed"]
+    with subprocess.Popen([KERASDA, *command], stdout=subprocess.DEVNULL) as process:
+        while not Path("killed", WORK_FOLDER, "run.json").exists():
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.kill()
+    with pytest.raises(FileExistsError, match="--resume"):
+        call(*command)
+    with pytest.raises(ValueError, match="different `seed`"):
+        call(*command, "--resume", "--seed", "1")
+    call(*command, "--resume")
+    models = (keras.saving.load_model(f"{each}/model.keras") for each in ("killed", bundle))
+    assert same_weights(*models)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--source nowhere --target target", "nowhere: no such file or folder"),
+        ("--source source --target empty", "empty: no images"),
+        ("--source target --target target", "target needs labels.*not in class folders"),
+        ("--source single --target target", "single has a single class, 'bar'"),
+        ("--source source --target target --target-labelled other", "other has .*'ring'"),
+        ("--source source --target broken", "bad.jpg: not an image"),
+        ("--source source --target target --method dnan", "Unknown method 'dnan'.*dann"),
+        ("--source source --target target --backbone vgg", "Unknown backbone 'vgg'"),
+        ("--source source --target target --method so_hot", "needs `target_labelled`"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_written(arguments, message):
+    with pytest.raises((OSError, ValueError), match=message):
+        call("adapt", *arguments.split(), "--out", "refused")
+    assert not Path("refused").exists()
+
+
+def test_an_error_is_one_line_without_tensorflows_noise():
+    result = run(*ADAPT, "--out", "source")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert re.fullmatch(r"error: source already holds bar; .*\n", result.stderr)
+
+
+def test_help_and_predict_do_not_import_tensorflow(bundle, monkeypatch):
+    monkeypatch.setenv("KERASDA_DEBUG", "1")
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    for arguments in (["--help"], ["predict", bundle / "model.int8.onnx", "target"]):
+        result = run(*arguments)
+        assert result.returncode == 0
+        assert "typer" in result.stderr
+        assert "tensorflow" not in result.stderr

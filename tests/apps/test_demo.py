@@ -1,0 +1,13 @@
+import re
+
+from typer.testing import CliRunner
+
+from kerasda_apps.cli import app
+
+
+def test_the_demo_reads_handwriting(tmp_path):
+    output = (
+        CliRunner().invoke(app, ["demo", "--out", str(tmp_path)], catch_exceptions=False).stdout
+    )
+    source_only, *int8 = map(float, re.findall(r"([\d.]+)%", output)[-3:])
+    assert min(int8) > source_only + 15
