@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from benchmarks.records import Records, write_table
+from benchmarks.records import PAGE, Records, write_table
 from benchmarks.tasks import TASKS, domains_of, few_labels
 from kerasda import retrieval
+from kerasda.callbacks import translation_grid
 from kerasda.data import Domain
 from kerasda.methods import DAH, METHODS
 from kerasda.methods.translating import Translating
@@ -26,6 +27,7 @@ class Variant(NamedTuple):
     method: str
     options: dict[str, Any] | None = None
     labels_per_class: int = 0
+    steps: int | None = None
 
 
 MAIN = {name: Variant(name) for name in METHODS if name != "so_hot"} | {
@@ -63,16 +65,14 @@ PUBLISHED_HEADING = {
 
 def variants_of(benchmark: str) -> dict[str, Variant]:
     if benchmark == "digits":
-        return MAIN
+        return MAIN | {"source_only, 5,000 steps": Variant("source_only", steps=5000)}
     on_features = {
         name: each for name, each in MAIN.items() if not METHODS[each.method].needs_images
     }
     return on_features | (ABLATIONS if benchmark == "office31" else {})
 
 
-def seeds_of(benchmark: str, variant: Variant) -> range:
-    if benchmark == "office_caltech":
-        return range(1)
+def seeds_of(variant: Variant) -> range:
     return range(2 if issubclass(METHODS[variant.method], Translating) else 3)
 
 
@@ -98,8 +98,12 @@ def run(benchmark: str, task: str, variant: Variant, seed: int) -> dict[str, flo
             scored = target.take(np.setdiff1d(np.arange(len(target)), rows))
     model = METHODS[variant.method](backbone, seed=seed, **variant.options or {})
     model.compile()
-    length: dict[str, Any] = {"epochs": EPOCHS, "steps_per_epoch": model.default_steps // EPOCHS}
+    steps = variant.steps or model.default_steps
+    length: dict[str, Any] = {"epochs": EPOCHS, "steps_per_epoch": steps // EPOCHS}
     model.fit(source, target=target, target_labelled=labelled, verbose=0, **length)
+    if isinstance(model, Translating) and seed == 0 and not variant.steps:
+        name = f"{variant.method}-{target.name.split('/')[0]}.png"
+        translation_grid(model, source, target).save(PAGE.parent / "images" / name)
     labels = model.labels_of(scored)
     (outputs,) = model.target_network.infer({"inputs": model.arrays_of(scored)}, ["outputs"])
     result = {"accuracy": 100 * np.mean(outputs.argmax(axis=1) == labels)}
@@ -141,16 +145,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--benchmarks", nargs="*", choices=list(TASKS), default=list(TASKS))
     parser.add_argument("--methods", nargs="*", help="rows of the tables; default: all")
+    parser.add_argument("--tasks", nargs="*", help="columns of the tables; default: all")
     parser.add_argument("--seeds", nargs="*", type=int, default=range(3))
     arguments = parser.parse_args()
     records = Records("methods")
     for seed, benchmark in product(arguments.seeds, arguments.benchmarks):
         for (name, variant), task in product(variants_of(benchmark).items(), TASKS[benchmark]):
             key = {"benchmark": benchmark, "variant": name, "task": task, "seed": seed}
-            is_wanted = name in (arguments.methods or [name]) and seed in seeds_of(
-                benchmark, variant
-            )
-            if is_wanted and not records.find(**key):
+            is_wanted = name in (arguments.methods or [name]) and seed in seeds_of(variant)
+            if is_wanted and task in (arguments.tasks or [task]) and not records.find(**key):
                 records.add(**key, **run(benchmark, task, variant, seed))
                 keras.backend.clear_session()
     write_tables(records)

@@ -212,7 +212,7 @@ class Classifier:
         """The median time that one image takes."""
         pixels = np.random.default_rng(0).integers(0, 256, (1, *self.size, 3), np.uint8)
         times: list[float] = []
-        while len(times) < 5 or sum(times) < seconds:
+        while len(times) < 5 or (len(times) < 500 and sum(times) < seconds):
             start = time.perf_counter()
             self._run(pixels)
             times.append(time.perf_counter() - start)

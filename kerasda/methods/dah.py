@@ -13,6 +13,7 @@ from kerasda.training.feed import Feed
 from kerasda.types import Batch, Shape, Terms
 
 DOT_PRODUCT_RANGE = 8.0  # Of two codes, scaled, whatever their length.
+SHARPNESS = 3.0  # Of the entropy's softmax. A soft one makes classes with near codes merge.
 MOST_CLASSES_A_BATCH = 32
 
 
@@ -88,7 +89,9 @@ class DAH(Method):
         scale, ramp = DOT_PRODUCT_RANGE / self.bits, self.schedule.ramp()
         quantization = losses.hash_quantization(ops.concatenate([codes, target["bottleneck"]]))
         num_classes = self.network.classifier.units
-        entropy = losses.hash_entropy(codes, labels, target["bottleneck"], num_classes, scale)
+        entropy = losses.hash_entropy(
+            codes, labels, target["bottleneck"], num_classes, SHARPNESS * scale
+        )
         mmd = sum(losses.mmd(source[z], target[z]) for z in self.aligned_layers)
         terms = {
             "pairwise_loss": losses.hash_pairwise(codes, labels, scale),

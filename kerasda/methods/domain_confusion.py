@@ -24,7 +24,7 @@ class DomainConfusion(Method):
 
     Args:
         discriminator: A model from `z` to one logit.
-        weight: Of the confusion term.
+        weight: Of the confusion term. Defaults to 1 on a frozen backbone, else to 0.2.
         soft_weight: Of the soft-label term.
         temperature: Of the soft labels.
         aligned_layer: The activation `z`, by name, with the same default as in `DANN`.
@@ -35,7 +35,7 @@ class DomainConfusion(Method):
         self,
         *args: Any,
         discriminator: keras.Model | None = None,
-        weight: float = 0.2,
+        weight: float | None = None,
         soft_weight: float = 0.1,
         temperature: float = 2.0,
         warmup: float = 0.2,
@@ -44,7 +44,7 @@ class DomainConfusion(Method):
     ) -> None:
         super().__init__(*args, warmup=warmup, **kwargs)
         self.discriminator: keras.Model = discriminator
-        self.weight = weight
+        self.weight = self.strength(weight, frozen=1.0, learning=0.2)
         self.soft_weight = soft_weight
         self.temperature = temperature
         self.aligned_layer = aligned_layer or parts.judged_layer(discriminator, self.head)

@@ -61,7 +61,8 @@ class Reframing(layers.Layer):
     """A learned zoom of each axis. Convolutions cannot make one, and add stray strokes instead."""
 
     def build(self, input_shape: Shape) -> None:
-        self.zooms = self.add_weight((2,), "zeros", name="zooms")
+        # At exactly no zoom, every position is a corner of the interpolation and has no gradient.
+        self.zooms = self.add_weight((2,), keras.initializers.Constant(0.001), name="zooms")
 
     def call(self, images: Tensor) -> Tensor:
         rows, columns = (

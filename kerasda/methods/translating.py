@@ -35,7 +35,7 @@ class Translating(Method):
 
     @property
     def default_steps(self) -> int:
-        return 3000
+        return 5000
 
     @property
     def caches_trunk(self) -> bool:

@@ -1,0 +1,66 @@
+"""The examples under apps/ and in the manual run as they are written."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+from kerasda_export import export
+from tests.shifts import CLASSES, save_folder, shapes
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.setattr("sys.argv", [name, *map(str, arguments)])
+        return runpy.run_path(ROOT / "apps/examples" / name), capsys.readouterr().out
+
+    return run
+
+
+def test_two_tfds_datasets_then_onnx_inference(run, tmp_path):
+    features = {"image": tfds.features.Image(shape=(8, 8, 3))}
+    features["label"] = tfds.features.ClassLabel(names=CLASSES)
+    tfds.core.add_data_dir(tmp_path)
+    for seed, name in enumerate(["lab", "field"]):
+        rows = dict(zip(features, shapes(900, seed), strict=True))
+        splits = dict.fromkeys(["train", "test"], tf.data.Dataset.from_tensor_slices(rows))
+        builder = tfds.dataset_builders.store_as_tfds_dataset(
+            name, "1.0.0", tfds.features.FeaturesDict(features), splits, data_dir=tmp_path
+        )
+        assert builder.info.splits["test"].num_examples == 900
+    variables, _ = run("two_tfds_datasets.py", "lab", "field")
+
+    images, labels = shapes(60, 2)
+    export(variables["model"], tmp_path / "bundle", images, class_names=CLASSES)
+    image = save_folder(tmp_path / "camera", images) / "0000.png"
+    _, output = run("onnx_inference.py", tmp_path / "bundle/model.int8.onnx", image)
+    assert output.split()[0] == CLASSES[labels[0]]
+
+
+def test_custom_backbone(run):
+    variables, _ = run("custom_backbone.py")
+    history = variables["model"].account.history
+    assert history["task_loss"][-1] < history["task_loss"][0] / 2
+
+
+def test_regression(run):
+    _, output = run("regression.py")
+    source_only, adapted = (float(line.split()[-1]) for line in output.splitlines())
+    assert adapted < source_only / 2
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_manuals_python(page, tmp_path, monkeypatch, needs_weights):
+    needs_weights("mobilenet_v2")
+    monkeypatch.chdir(tmp_path)
+    save_folder(tmp_path / "labelled", *shapes(30, 0))
+    save_folder(tmp_path / "camera", shapes(30, 1)[0])
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    exec("\n".join(blocks), variables := {})
+    assert variables["model"].class_names == CLASSES
