@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+from PIL import Image
 
 from benchmarks.records import PAGE, Records, write_table
 from benchmarks.tasks import TASKS, domains_of, few_labels
 from kerasda import retrieval
-from kerasda.callbacks import translation_grid
 from kerasda.data import Domain
 from kerasda.methods import DAH, METHODS
 from kerasda.methods.translating import Translating
@@ -103,7 +103,8 @@ def run(benchmark: str, task: str, variant: Variant, seed: int) -> dict[str, flo
     model.fit(source, target=target, target_labelled=labelled, verbose=0, **length)
     if isinstance(model, Translating) and seed == 0 and not variant.steps:
         name = f"{variant.method}-{target.name.split('/')[0]}.png"
-        translation_grid(model, source, target).save(PAGE.parent / "images" / name)
+        translations = np.hstack(list(model.translate(source.sample(12))))
+        Image.fromarray(translations.astype(np.uint8)).save(PAGE.parent / "images" / name)
     labels = model.labels_of(scored)
     (outputs,) = model.target_network.infer({"inputs": model.arrays_of(scored)}, ["outputs"])
     result = {"accuracy": 100 * np.mean(outputs.argmax(axis=1) == labels)}

@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 import kerasda_runtime
 from kerasda.account import Account
+from kerasda.backbones.presets import MODEL_PREFIX
 from kerasda.methods import DAH, Method
 from kerasda.training.inputs import PIXELS, Range, as_domain
 from kerasda_export import folder, inference, onnx_files, report, tflite
@@ -87,7 +88,7 @@ def export(
         summary = {
             "format_version": FORMAT_VERSION,
             "method": type(model).__name__,
-            "backbone": parts[0].name,
+            "backbone": parts[0].name.removeprefix(MODEL_PREFIX),
             "settings": _settings(model),
             "class_names": graph.output_names,
             "input_shape": [*graph.size, 3],

@@ -42,11 +42,11 @@ class DTN(Translating):
         self,
         *args: Any,
         encoder: keras.Model | None = None,
-        constancy_weight: float = 3.0,
+        constancy_weight: float = 1.5,
         identity_weight: float = 5.0,
         smoothness_weight: float = 0.05,
         filters: int = 16,
-        warmup: float = 0.2,
+        warmup: float = 0.4,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, warmup=warmup, **kwargs)

@@ -123,6 +123,8 @@ class Trainer(keras.Model):
         """
         if not self.compiled:
             raise ValueError("You must call `compile()` before using the model.")
+        if self.distribute_strategy.num_replicas_in_sync > 1:
+            raise ValueError("kerasda trains on one device: create the model outside any strategy")
         given = {"source": x if y is None else (x, y), "target": target}
         given["target_labelled"] = target_labelled
         for role in self.requires:
