@@ -14,6 +14,7 @@ from kerasda.selection.scores import MOST_ROWS, cluster_agreement
 
 VOTES = {"prototypes": 3, "source_only": 1, "neighbourhood": 1}
 TOLERANCE = 0.03  # How far below the best score a candidate may be and still vote.
+FAMILIAR = 0.65  # With no shift at all, `familiar_share` is about 0.75.
 
 
 def label_target(
@@ -46,7 +47,7 @@ def label_target(
     }
     account.candidates = {name: {"cluster_agreement": value} for name, value in scores.items()}
     familiar = familiar_share(np.asarray(source.inputs), features)
-    if familiar > 0.5:
+    if familiar > FAMILIAR:
         account.choices.append(
             f"The target's labels come from source_only: {familiar:.0%} of its images are as near "
             "to the source as source images are to each other, so there is little to adapt to."

@@ -66,15 +66,18 @@ def cluster_agreement(evidence: Evidence) -> float:
     """The adjusted mutual information of the predicted labels and a clustering of the features.
 
     Unlike the scores on confidence, it gives no credit for being sure, nor for even class shares.
+    As the target may lack classes, the number of clusters is the one with the best silhouette.
     """
-    from sklearn.cluster import AgglomerativeClustering
-    from sklearn.metrics import adjusted_mutual_info_score
+    from scipy.cluster.hierarchy import cut_tree, ward
+    from sklearn.metrics import adjusted_mutual_info_score, pairwise_distances, silhouette_score
 
     rows = directions(evidence.features - evidence.features.mean(axis=0))
-    if len(rows) < 2:
+    if len(rows) < 3 or not rows.any():
         return 0.0
-    count = min(evidence.probabilities.shape[1], len(rows))
-    clusters = AgglomerativeClustering(count).fit_predict(rows)
+    tree, most = ward(rows), min(evidence.probabilities.shape[1], len(rows) - 1)
+    cuts = cut_tree(tree, np.unique(np.geomspace(2, most, 12).round().astype(int))).T
+    distances = pairwise_distances(rows)
+    clusters = max(cuts, key=lambda cut: silhouette_score(distances, cut, metric="precomputed"))
     return float(adjusted_mutual_info_score(clusters, evidence.probabilities.argmax(axis=1)))
 
 
