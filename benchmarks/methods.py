@@ -43,6 +43,10 @@ ABLATIONS = {
     "dah, 16 bits": Variant("dah", {"bits": 16}),
     "dah, 128 bits": Variant("dah", {"bits": 128}),
 }
+LONGER = {
+    "source_only, 5,000 steps": Variant("source_only", steps=5000),
+    "pixel_da, 15,000 steps": Variant("pixel_da", steps=15000),
+}
 PUBLISHED = {
     "digits": {
         **{"source_only": "78.9", "ddc": "81.1", "dan": "81.1", "coral": "81.7", "dann": "85.1"},
@@ -65,7 +69,7 @@ PUBLISHED_HEADING = {
 
 def variants_of(benchmark: str) -> dict[str, Variant]:
     if benchmark == "digits":
-        return MAIN | {"source_only, 5,000 steps": Variant("source_only", steps=5000)}
+        return MAIN | LONGER
     on_features = {
         name: each for name, each in MAIN.items() if not METHODS[each.method].needs_images
     }
@@ -119,14 +123,14 @@ def table_row(records: Records, benchmark: str, name: str, metric: str = "accura
     """Each task's mean over seeds, then the mean over tasks with its deviation over seeds."""
     rows = records.find(benchmark=benchmark, variant=name)
     values = {(row["seed"], row["task"]): row[metric] for row in rows}
-    tasks = TASKS[benchmark]
-    seeds = [seed for seed in range(3) if all((seed, task) in values for task in tasks)]
-    if not seeds:
-        return [name, *["not run"] * len(tasks), "", "0"]
+    tasks = [task for task in TASKS[benchmark] if (0, task) in values]
+    seeds = [seed for seed in range(3) if tasks and all((seed, task) in values for task in tasks)]
     grid = np.array([[values[seed, task] for task in tasks] for seed in seeds])
-    spread = f" ± {grid.mean(axis=1).std(ddof=1):.1f}" if len(seeds) > 1 else ""
-    means = [f"{mean:.1f}" for mean in grid.mean(axis=0)]
-    return [name, *means, f"**{grid.mean():.1f}**{spread}", str(len(seeds))]
+    cells = {task: f"{grid[:, at].mean():.1f}" for at, task in enumerate(tasks)}
+    mean = f"**{grid.mean():.1f}**" if tasks == TASKS[benchmark] else ""
+    if mean and len(seeds) > 1:
+        mean += f" ± {grid.mean(axis=1).std(ddof=1):.1f}"
+    return [name, *(cells.get(task, "not run") for task in TASKS[benchmark]), mean, str(len(seeds))]
 
 
 def write_tables(records: Records) -> None:

@@ -7,7 +7,6 @@ from keras import ops
 from kerasda import losses
 from kerasda.losses.common import as_rows
 from kerasda.methods import image_parts, parts
-from kerasda.methods.base import Objectives
 from kerasda.methods.translating import Translating
 from kerasda.training import graph
 from kerasda.training.feed import Feed
@@ -79,13 +78,6 @@ class DTN(Translating):
 
     def generate(self, images: Tensor, training: bool) -> Tensor:
         return self.generator(self.encode(images), training=training)
-
-    def objectives(self) -> Objectives:
-        return {
-            "classifier": self.network.weights,
-            "discriminator": self.discriminator.trainable_weights,
-            "generator": self.generator.trainable_weights,
-        }
 
     def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
         source, target = self.plain_images(batch)

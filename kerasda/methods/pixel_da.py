@@ -7,7 +7,6 @@ from keras import ops
 from kerasda import losses
 from kerasda.losses.common import as_rows
 from kerasda.methods import image_parts, parts
-from kerasda.methods.base import Objectives
 from kerasda.methods.translating import Translating
 from kerasda.types import Batch, Shape, Tensor, Terms
 
@@ -68,13 +67,6 @@ class PixelDA(Translating):
     def generate(self, images: Tensor, training: bool) -> Tensor:
         generated = self.generator([images, self.noise(images)], training=training)
         return ops.cast(generated, "float32")
-
-    def objectives(self) -> Objectives:
-        return {
-            "classifier": self.network.weights,
-            "discriminator": self.discriminator.trainable_weights,
-            "generator": self.generator.trainable_weights,
-        }
 
     def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
         source, target = self.plain_images(batch)

@@ -5,7 +5,7 @@ import numpy as np
 from keras import ops
 
 from kerasda.methods import image_parts
-from kerasda.methods.base import Method
+from kerasda.methods.base import Method, Objectives
 from kerasda.types import Batch, Tensor, Terms, View
 
 
@@ -40,6 +40,13 @@ class Translating(Method):
     @property
     def caches_trunk(self) -> bool:
         return False  # The translations are new in every step.
+
+    def objectives(self) -> Objectives:
+        return {
+            "classifier": self.network.weights,
+            "discriminator": self.discriminator.trainable_weights,
+            "generator": self.generator.trainable_weights,
+        }
 
     def generate(self, images: Tensor, training: bool) -> Tensor:
         """Translates images in -1..1."""
