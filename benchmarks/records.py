@@ -32,7 +32,7 @@ def write_table(name: str, header: Sequence[str], rows: Iterable[Sequence[str]])
     """Replaces what stands between `<!-- name -->` and `<!-- end -->` on the benchmarks page."""
     lines = "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
     pattern = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page, count = pattern.subn(lambda _: lines, PAGE.read_text("utf-8"))
-    if count != 1:
+    page, count = pattern.subn(lambda _: lines, PAGE.read_text("utf-8"), count=1)
+    if not count:
         raise ValueError(f"{PAGE} has no place for the table {name}")
     PAGE.write_text(page, "utf-8")

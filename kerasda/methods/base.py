@@ -286,6 +286,12 @@ class Method(Trainer):
 
     # Saving.
 
+    @property
+    def layers(self) -> list[keras.Layer]:
+        """Sorted by attribute, since Keras saves by position and loading makes them out of turn."""
+        names = {id(part): name for name, part in vars(self).items()}
+        return sorted(super().layers, key=lambda layer: names.get(id(layer), ""))
+
     def save_assets(self, folder: str) -> None:
         Path(folder, ACCOUNT_FILE).write_text(json.dumps(asdict(self.account)))
 
