@@ -6,6 +6,9 @@ from keras import ops
 from kerasda.layers.resampling import interpolation, pixel_centres
 from kerasda.types import Shape, Tensor
 
+MOTTLE_CELLS = 12  # Along each side.
+MOTTLE_DEPTH = 0.6
+
 
 @keras.saving.register_keras_serializable(package="kerasda")
 class RandomView(keras.layers.Layer):
@@ -19,7 +22,8 @@ class RandomView(keras.layers.Layer):
         shear: The horizontal displacement per unit of height.
         flip: Whether to mirror half of the images.
         colour: Of each channel's gain and offset, as a share of the full range.
-        invert: The chance of a negative. Useful for symbols, whose ink can be dark or light.
+        repaint: The chance that black and white become two random, mottled colours, and strokes
+            grow or shrink. For symbols, which keep their meaning in any ink on any ground.
 
     Example:
 
@@ -34,7 +38,7 @@ class RandomView(keras.layers.Layer):
         shear: float = 0.0,
         flip: bool = False,
         colour: float = 0.0,
-        invert: float = 0.0,
+        repaint: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -43,15 +47,14 @@ class RandomView(keras.layers.Layer):
         self.shear = shear
         self.flip = flip
         self.colour = colour
-        self.invert = invert
+        self.repaint = repaint
         self.seed_generator = keras.random.SeedGenerator()
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         if not training:
             return inputs
         count, height, width, channels = ops.shape(inputs)
-        draws = keras.random.uniform((7, count, 1), -1, 1, self.compute_dtype, self.seed_generator)
-        zoom, stretch, down, right, shear, mirror, negative = ops.unstack(draws)
+        zoom, stretch, down, right, shear, mirror, chance = ops.unstack(self._draw(7, count, 1))
         rows, columns = (pixel_centres(side, self.compute_dtype) for side in (height, width))
         rows = rows * ops.exp(self.zoom * (zoom + stretch / 2)) + self.shift * down
         columns = columns * ops.exp(self.zoom * (zoom - stretch / 2)) + self.shift * right
@@ -63,23 +66,34 @@ class RandomView(keras.layers.Layer):
             images = ops.einsum("nyxw,nywc->nyxc", interpolation(columns, width), images)
         else:
             images = ops.einsum("nxw,nywc->nyxc", interpolation(columns, width), images)
-        if self.invert:
-            images = ops.where(
-                negative[..., None, None] < 2 * self.invert - 1, 255 - images, images
-            )
+        if self.repaint:
+            is_repainted = chance[..., None, None] < 2 * self.repaint - 1
+            images = ops.where(is_repainted, self._repainted(images), images)
         if self.colour:
-            gain, offset = ops.unstack(
-                keras.random.uniform(
-                    (2, count, 1, 1, channels), -1, 1, self.compute_dtype, self.seed_generator
-                )
-                * self.colour
-            )
+            gain, offset = ops.unstack(self.colour * self._draw(2, count, 1, 1, channels))
             images = ops.clip((images - 128) * (1 + gain) + 128 * (1 + offset), 0, 255)
         return images
+
+    def _repainted(self, images: Tensor) -> Tensor:
+        count, height, width, channels = ops.shape(images)
+        rows, columns = (
+            interpolation(pixel_centres(side, self.compute_dtype), MOTTLE_CELLS)
+            for side in (height, width)
+        )
+        cells = self._draw(count, MOTTLE_CELLS, MOTTLE_CELLS) * self._draw(count, 1, 1)
+        mottle = ops.matmul(ops.matmul(rows, cells), ops.transpose(columns))[..., None]
+        black, white = ops.unstack(self._draw(2, count, 1, 1, channels))
+        brightness = ops.clip(ops.mean(images, axis=-1, keepdims=True) / 255, 0, 1)
+        brightness **= ops.exp(2 * self._draw(count, 1, 1, 1))
+        painted = black + (white - black) * brightness + MOTTLE_DEPTH * mottle
+        return ops.clip(128 + 128 * painted, 0, 255)
+
+    def _draw(self, *shape: Any) -> Tensor:
+        return keras.random.uniform(shape, -1, 1, self.compute_dtype, self.seed_generator)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
     def get_config(self) -> dict[str, Any]:
-        names = ("zoom", "shift", "shear", "flip", "colour", "invert")
+        names = ("zoom", "shift", "shear", "flip", "colour", "repaint")
         return super().get_config() | {name: getattr(self, name) for name in names}

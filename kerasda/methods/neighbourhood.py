@@ -28,6 +28,8 @@ class NeighbourhoodConsistency(Method):
         weight: Of the agreement between neighbours.
         share_weight: Of the agreement with the estimated shares.
         neighbours: How many an input may have.
+        warmup: Defaults to 0.5 if the backbone learns, since its first neighbours would share a
+            background rather than a class, and else to 0.
         *args, **kwargs: See `Method`.
     """
 
@@ -40,9 +42,12 @@ class NeighbourhoodConsistency(Method):
         weight: float = 0.5,
         share_weight: float = 0.5,
         neighbours: int = 5,
+        warmup: float | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(*args, **kwargs)
+        super().__init__(*args, warmup=warmup or 0.0, **kwargs)
+        if warmup is None and self.backbone.trainable_weights:
+            self.warmup = 0.5
         self.weight = weight
         self.share_weight = share_weight
         self.neighbours = neighbours

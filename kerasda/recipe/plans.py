@@ -61,12 +61,11 @@ def _for_small_images(
     is_shape = _only_shape_matters(source)
     if is_shape:
         account.choices.append(
-            "The source is grey and its classes are about equally bright, so training recolours "
-            "and inverts the images."
+            "The source is grey and its classes are about equally bright, so training repaints "
+            "the images in random colours."
         )
-    colour, invert = (0.7, 0.5) if is_shape else (0.15, 0.0)
-    view = RandomView(zoom=0.3, shift=0.1, shear=0.3, colour=colour, invert=invert)
-    return Plan(NeighbourhoodConsistency(backbone, augmentation=view, dropout=0.2, **options), 2000)
+    view = RandomView(zoom=0.3, shift=0.1, shear=0.3, colour=0.15, repaint=0.7 if is_shape else 0)
+    return Plan(NeighbourhoodConsistency(backbone, augmentation=view, dropout=0.2, **options), 2500)
 
 
 def _only_shape_matters(source: Domain) -> bool:

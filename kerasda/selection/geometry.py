@@ -25,10 +25,15 @@ def mutual_neighbours(rows: np.ndarray, count: int) -> np.ndarray:
     for share in np.array_split(order, -(-len(rows) // LARGEST_SEARCH)):
         unit = directions(rows[share] - centre)
         found = min(count + 1, len(share))  # One more, since a row is nearest to itself.
-        nearest = np.concatenate(
-            [np.argsort(-block @ unit.T, axis=1)[:, :found] for block in slices(unit, 1024)]
-        )
+        nearest = np.concatenate([_largest(block @ unit.T, found) for block in slices(unit, 1024)])
         own = np.arange(len(share))[:, None]
         is_mutual = (nearest[nearest] == own[..., None]).any(axis=2)
         neighbours[share, : found - 1] = share[np.where(is_mutual, nearest, own)[:, 1:]]
     return neighbours
+
+
+def _largest(values: np.ndarray, count: int) -> np.ndarray:
+    """The columns of each row's largest values, in falling order, without sorting whole rows."""
+    columns = np.argpartition(values, -count, axis=1)[:, -count:]
+    order = np.argsort(-np.take_along_axis(values, columns, axis=1), axis=1)
+    return np.take_along_axis(columns, order, axis=1)

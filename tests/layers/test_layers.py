@@ -57,15 +57,22 @@ def test_random_view_changes_images_only_as_told():
     images = RANDOM.uniform(0, 255, (16, 6, 8, 3)).astype("float32")
     np.testing.assert_array_equal(layers.RandomView(zoom=0.5)(images), images)
     np.testing.assert_allclose(layers.RandomView()(images, training=True), images, atol=1e-2)
-    np.testing.assert_allclose(
-        layers.RandomView(invert=1)(images, training=True), 255 - images, atol=1e-2
-    )
     keras.utils.set_random_seed(0)
     flipped = layers.RandomView(flip=True)(images, training=True).numpy()
     same, mirrored = (
         np.abs(flipped - x).max((1, 2, 3)) < 0.01 for x in (images, images[:, :, ::-1])
     )
     assert (same ^ mirrored).all() and same.any() and mirrored.any()
+
+
+def test_repainting_keeps_a_shape_but_not_its_colours():
+    keras.utils.set_random_seed(0)
+    images = np.zeros((64, 24, 24, 3), "float32")
+    images[:, :, 12:] = 255
+    painted = layers.RandomView(repaint=1)(images, training=True).numpy()
+    contrast = painted[:, :, 12:].mean((1, 2)) - painted[:, :, :12].mean((1, 2))
+    assert np.median(np.abs(contrast).max(axis=1)) > 64
+    assert 0.3 < np.mean(contrast > 0) < 0.7
 
 
 def test_layers_save_inside_a_users_model(tmp_path):
