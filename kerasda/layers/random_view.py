@@ -8,6 +8,7 @@ from kerasda.types import Shape, Tensor
 
 MOTTLE_CELLS = 12  # Along each side.
 MOTTLE_DEPTH = 0.6
+STROKE_CHANGE = 2.0  # Of the logarithm of the power to which brightness is raised.
 
 
 @keras.saving.register_keras_serializable(package="kerasda")
@@ -20,6 +21,7 @@ class RandomView(keras.layers.Layer):
         zoom: Of the logarithm of the magnification. Half as much again stretches each axis.
         shift: As a share of the side.
         shear: The horizontal displacement per unit of height.
+        bend: How far the middle of each axis moves while its ends stay, as a share of the side.
         flip: Whether to mirror half of the images.
         colour: Of each channel's gain and offset, as a share of the full range.
         repaint: The chance that black and white become two random, mottled colours, and strokes
@@ -36,6 +38,7 @@ class RandomView(keras.layers.Layer):
         zoom: float = 0.0,
         shift: float = 0.0,
         shear: float = 0.0,
+        bend: float = 0.0,
         flip: bool = False,
         colour: float = 0.0,
         repaint: float = 0.0,
@@ -45,6 +48,7 @@ class RandomView(keras.layers.Layer):
         self.zoom = zoom
         self.shift = shift
         self.shear = shear
+        self.bend = bend
         self.flip = flip
         self.colour = colour
         self.repaint = repaint
@@ -56,6 +60,10 @@ class RandomView(keras.layers.Layer):
         count, height, width, channels = ops.shape(inputs)
         zoom, stretch, down, right, shear, mirror, chance = ops.unstack(self._draw(7, count, 1))
         rows, columns = (pixel_centres(side, self.compute_dtype) for side in (height, width))
+        if self.bend:
+            rows, columns = (
+                x + self.bend * self._draw(count, 1) * (1 - 4 * x**2) for x in (rows, columns)
+            )
         rows = rows * ops.exp(self.zoom * (zoom + stretch / 2)) + self.shift * down
         columns = columns * ops.exp(self.zoom * (zoom - stretch / 2)) + self.shift * right
         if self.flip:
@@ -84,7 +92,7 @@ class RandomView(keras.layers.Layer):
         mottle = ops.matmul(ops.matmul(rows, cells), ops.transpose(columns))[..., None]
         black, white = ops.unstack(self._draw(2, count, 1, 1, channels))
         brightness = ops.clip(ops.mean(images, axis=-1, keepdims=True) / 255, 0, 1)
-        brightness **= ops.exp(2 * self._draw(count, 1, 1, 1))
+        brightness **= ops.exp(STROKE_CHANGE * self._draw(count, 1, 1, 1))
         painted = black + (white - black) * brightness + MOTTLE_DEPTH * mottle
         return ops.clip(128 + 128 * painted, 0, 255)
 
@@ -95,5 +103,5 @@ class RandomView(keras.layers.Layer):
         return input_shape
 
     def get_config(self) -> dict[str, Any]:
-        names = ("zoom", "shift", "shear", "flip", "colour", "repaint")
+        names = ("zoom", "shift", "shear", "bend", "flip", "colour", "repaint")
         return super().get_config() | {name: getattr(self, name) for name in names}

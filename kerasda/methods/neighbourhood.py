@@ -13,6 +13,8 @@ from kerasda.selection.geometry import mutual_neighbours
 from kerasda.training.feed import Feed, Stream
 from kerasda.types import Batch, Shape, Terms
 
+CLEAR_SHIFT = 0.2  # The total variation between two domains' class shares.
+
 
 @keras.saving.register_keras_serializable(package="kerasda")
 class NeighbourhoodConsistency(Method):
@@ -22,13 +24,16 @@ class NeighbourhoodConsistency(Method):
 
     Before each epoch it finds every target input's mutual nearest neighbours, and estimates the
     target's class shares with `kerasda.selection.assign_to_prototypes`, so classes may be rare or
-    absent. Both use the backbone's features if it is frozen, and else the bottleneck.
+    absent. Both use the backbone's features if it is frozen, and else the bottleneck. A bottleneck
+    confirms the model's own errors, so there the source's shares stand until the estimate differs
+    from them by `CLEAR_SHIFT`.
 
     Args:
         weight: Of the agreement between neighbours.
-        share_weight: Of the agreement with the estimated shares.
+        share_weight: Of the agreement with the shares. Defaults to 0.5 on a frozen backbone,
+            else to 1.
         neighbours: How many an input may have.
-        warmup: Defaults to 0.5 if the backbone learns, since its first neighbours would share a
+        warmup: Defaults to 0.4 if the backbone learns, since its first neighbours would share a
             background rather than a class, and else to 0.
         *args, **kwargs: See `Method`.
     """
@@ -40,16 +45,16 @@ class NeighbourhoodConsistency(Method):
         self,
         *args: Any,
         weight: float = 0.5,
-        share_weight: float = 0.5,
+        share_weight: float | None = None,
         neighbours: int = 5,
         warmup: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, warmup=warmup or 0.0, **kwargs)
         if warmup is None and self.backbone.trainable_weights:
-            self.warmup = 0.5
+            self.warmup = 0.4
         self.weight = weight
-        self.share_weight = share_weight
+        self.share_weight = self.strength(share_weight, frozen=0.5, learning=1.0)
         self.neighbours = neighbours
 
     def build_parts(self, shapes: dict[str, Shape]) -> None:
@@ -67,9 +72,11 @@ class NeighbourhoodConsistency(Method):
         (target,) = self.network.infer(feed["target"].columns, [layer])
         (num_classes,) = self.shares.shape
         belief = assign_to_prototypes(source, labelled["labels"], target, num_classes)
-        if layer == "bottleneck" and not int(self.schedule.step):  # It has learned nothing yet.
-            belief = np.eye(num_classes)[labelled["labels"]]
-        self.shares.assign(belief.mean(axis=0))
+        shares, usual = belief.mean(axis=0), np.eye(num_classes)[labelled["labels"]].mean(axis=0)
+        if layer == "bottleneck":
+            is_clear = int(self.schedule.step) and np.abs(shares - usual).sum() / 2 > CLEAR_SHIFT
+            shares = shares if is_clear else usual
+        self.shares.assign(shares)
         table = mutual_neighbours(target, self.neighbours)
 
         def sample(steps: range) -> np.ndarray:

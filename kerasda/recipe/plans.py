@@ -64,7 +64,9 @@ def _for_small_images(
             "The source is grey and its classes are about equally bright, so training repaints "
             "the images in random colours."
         )
-    view = RandomView(zoom=0.3, shift=0.1, shear=0.3, colour=0.15, repaint=0.7 if is_shape else 0)
+    view = RandomView(
+        zoom=0.3, shift=0.1, shear=0.3, bend=0.15, colour=0.15, repaint=0.7 if is_shape else 0
+    )
     return Plan(NeighbourhoodConsistency(backbone, augmentation=view, dropout=0.2, **options), 2500)
 
 
