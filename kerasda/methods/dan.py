@@ -18,7 +18,7 @@ class DAN(Method):
     quadratic one, which varies less than the paper's linear-time one.
 
     Args:
-        weight: Of the adaptation term. Defaults to 1 on a frozen backbone, else to 0.2.
+        weight: Of the adaptation term. More hurts where the domains' class shares differ.
         aligned_layers: The activations `z`, by name.
         bandwidths: Of the Gaussian kernels, as multiples of the mean squared distance.
         *args, **kwargs: See `Method`.
@@ -27,13 +27,13 @@ class DAN(Method):
     def __init__(
         self,
         *args: Any,
-        weight: float | None = None,
+        weight: float = 0.2,
         aligned_layers: Sequence[str] = ("bottleneck", "logits"),
         bandwidths: Sequence[float] = losses.discrepancy.BANDWIDTHS,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.weight = self.strength(weight, frozen=1.0, learning=0.2)
+        self.weight = weight
         self.aligned_layers = aligned_layers
         self.bandwidths = bandwidths
 

@@ -16,7 +16,8 @@ class JAN(Method):
     a single Gaussian, whose bandwidth we take from the batch where the authors' code fixes it.
 
     Args:
-        weight: Of the adaptation term. Defaults to 1 on a frozen backbone, else to 0.1.
+        weight: Of the adaptation term. Defaults to 0.05 on a frozen backbone, else to 0.1. Up to 1
+            helps if the domains' class shares are alike, and hurts much if they are not.
         aligned_layers: The activations whose joint distribution is aligned, by name.
         *args, **kwargs: See `Method`.
     """
@@ -29,7 +30,7 @@ class JAN(Method):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.weight = self.strength(weight, frozen=1.0, learning=0.1)
+        self.weight = self.strength(weight, frozen=0.05, learning=0.1)
         self.aligned_layers = aligned_layers
 
     def adaptation_terms(self, source: View, target: View) -> Terms:
