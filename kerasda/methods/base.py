@@ -120,7 +120,7 @@ class Method(Trainer):
         return backbone
 
     def strength(self, given: float | None, frozen: float, learning: float) -> float:
-        """A term's weight, whose default depends on whether the backbone learns."""
+        """A setting whose default depends on whether the backbone learns."""
         if given is not None:
             return given
         return learning if self.backbone.trainable_weights else frozen

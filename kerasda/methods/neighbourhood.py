@@ -51,8 +51,7 @@ class NeighbourhoodConsistency(Method):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, warmup=warmup or 0.0, **kwargs)
-        if warmup is None and self.backbone.trainable_weights:
-            self.warmup = 0.4
+        self.warmup = self.strength(warmup, frozen=0.0, learning=0.4)
         self.weight = weight
         self.share_weight = self.strength(share_weight, frozen=0.5, learning=1.0)
         self.neighbours = neighbours
