@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, ImageTransform
 
 HEIF_SUFFIXES = {".heic", ".heif"}
 IMAGE_SUFFIXES = HEIF_SUFFIXES | {
@@ -61,17 +61,21 @@ def list_images(path: Path, parents: frozenset[Path] = frozenset()) -> Iterator[
             yield path / name
 
 
-def to_pixels(image: Image.Image, size: Size) -> np.ndarray:
-    """Stretches a whole image to `size` and returns it as uint8 RGB."""
+def to_pixels(image: Image.Image, size: Size, antialias: bool = True) -> np.ndarray:
+    """Stretches a whole image to `size` and returns it as uint8 RGB. Phones do not antialias."""
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey rather than scale it.
         image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    return np.asarray(image.convert("RGB").resize(size[::-1], Image.Resampling.BILINEAR))
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    if antialias:
+        return np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
+    whole = ImageTransform.ExtentTransform((0, 0, *image.size))
+    return np.asarray(image.transform(size[::-1], whole, resample=Image.Resampling.BILINEAR))
 
 
-def read_image(path: Path, size: Size) -> np.ndarray:
+def read_image(path: Path, size: Size, antialias: bool = True) -> np.ndarray:
     """Reads an image file upright, as uint8 RGB of `size`. Raises `ValueError` if it cannot."""
     try:
         if path.suffix.lower() in HEIF_SUFFIXES:
@@ -79,10 +83,10 @@ def read_image(path: Path, size: Size) -> np.ndarray:
 
             pillow_heif.register_heif_opener()
         with Image.open(path) as image:
-            # A JPEG decodes several times faster at a half, a quarter or an eighth of its size.
-            image.draft(None, (max(size), max(size)))
+            if antialias:  # A JPEG decodes several times faster at a half to an eighth of its size.
+                image.draft(None, (max(size), max(size)))
             ImageOps.exif_transpose(image, in_place=True)
-            return to_pixels(image, size)
+            return to_pixels(image, size, antialias)
     except ImportError:
         raise ValueError(f"{path}: HEIC needs pillow-heif (kerasda's `heic` extra)") from None
     except Image.UnidentifiedImageError:

@@ -149,20 +149,16 @@ def as_classifier(
     return replace(raw, function=function, output_names=names)
 
 
-def _all_layers(layer: keras.Layer) -> list[keras.Layer]:
-    return [layer, *(each for child in getattr(layer, "layers", []) for each in _all_layers(child))]
-
-
 def _rescales(model: keras.Model) -> bool:
     """Whether it divides pixels down by itself."""
     return any(
         isinstance(layer, keras.layers.Rescaling) and np.max(layer.scale) < 0.1
-        for layer in _all_layers(model)
+        for layer in graph.all_layers(model)
     )
 
 
 def _in_float32(model: keras.Model, shape: tuple[int, ...] | None) -> keras.Model:
-    if all(layer.compute_dtype == "float32" for layer in _all_layers(model)):
+    if all(layer.compute_dtype == "float32" for layer in graph.all_layers(model)):
         return model
     copy = graph.twin(model, dtype="float32")
     if not copy.built and shape:

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +11,7 @@ import numpy as np
 
 from kerasda.data import images
 from kerasda.data.classes import match_classes
-from kerasda.data.storage import select
+from kerasda.data.storage import select, stack
 from kerasda_runtime import Size, map_ahead
 
 
@@ -68,6 +68,18 @@ class Domain:
         if size not in self._decoded:
             self._decoded[size] = images.decode(self.inputs, size, self.name)
         return self._decoded[size]
+
+    def with_mixed_resampling(self, size: Size) -> Domain:
+        """Half of the images reach `size` without antialiasing, as they will on a phone."""
+        smooth, digests = self.pixels(size), self.digests
+
+        def mixed(row: int) -> np.ndarray:
+            is_sharp = digests[row][0] % 2
+            return (images.decode_as_phones(self.inputs[row], size) if is_sharp else smooth[row])[
+                None
+            ]
+
+        return replace(self, _decoded={size: stack(map_ahead(mixed, range(len(self))))})
 
     @cached_property
     def digests(self) -> list[bytes]:
@@ -164,3 +176,12 @@ class Domain:
         faults = list(map_ahead(images.fault_of, self.inputs))
         good = [index for index, fault in enumerate(faults) if fault is None]
         return self.take(good), [fault for fault in faults if fault]
+
+
+def fingerprint(domains: Iterable[Domain]) -> str:
+    """A hash of all their inputs and labels, in order."""
+    digest = hashlib.sha256()
+    for domain in domains:
+        digest.update(b"".join(domain.digests))
+        digest.update(b"" if domain.labels is None else domain.labels.tobytes())
+    return digest.hexdigest()

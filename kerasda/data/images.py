@@ -47,6 +47,14 @@ def decode(inputs: list[Path] | np.ndarray, size: Size, name: str) -> np.ndarray
     return stack(resize(chunk, size, name) for chunk in slices(inputs, 256))
 
 
+def decode_as_phones(item: Path | np.ndarray, size: Size) -> np.ndarray:
+    """One image that is known to be readable, stretched without antialiasing."""
+    if isinstance(item, Path):
+        return read_image(item, size, antialias=False)
+    (pixels,) = resize(item[None], item.shape[:2], "an image")
+    return to_pixels(Image.fromarray(pixels), size, antialias=False)
+
+
 def check_pixel_values(array: np.ndarray, name: str) -> None:
     if array.dtype == np.uint8:
         return

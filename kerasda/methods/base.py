@@ -15,7 +15,7 @@ from kerasda.account import Account
 from kerasda.data import Domain, images
 from kerasda.layers import RandomView
 from kerasda.methods import parts
-from kerasda.training import graph, seeding, updates
+from kerasda.training import graph, replicas, seeding, updates
 from kerasda.training.feed import Columns, Feed
 from kerasda.training.inputs import PIXELS, Range
 from kerasda.training.network import Network, input_dtype
@@ -83,7 +83,7 @@ class Method(Trainer):
     ) -> None:
         options = {name: kwargs.pop(name, None) for name in BACKBONE_OPTIONS}
         super().__init__(**kwargs)
-        self.seed = random.randrange(2**31) if seed is None else seed
+        self.seed = replicas.chiefs(random.randrange(2**31)) if seed is None else seed
         self.backbone = self._resolve_backbone(backbone, **options)
         preset = backbones.preset_of(self.backbone)
         pretrained = bool(preset and preset.repository)
@@ -181,13 +181,15 @@ class Method(Trainer):
                 loss = sum(terms.values())
                 if "task_loss" not in terms and self.losses:  # The task's includes regularizers.
                     loss += sum(self.losses)
-                loss = self.optimizers[objective].scale_loss(loss)
+                # Every replica has the whole loss, and the optimizer sums their gradients.
+                loss = self.optimizers[objective].scale_loss(loss / replicas.count())
                 with tape.stop_recording():
                     self._minimize(objective, loss, tape)
                 logs |= terms
         if "outputs" in (source := batch.get("source", {})):
-            labels = self.labels_for_loss(source["labels"])
-            self.compute_metrics(None, labels, source["outputs"], source.get("sample_weight"))
+            scored = [self.labels_for_loss(source["labels"]), source["outputs"]]
+            scored += [source["sample_weight"]] if "sample_weight" in source else []
+            self.compute_metrics(None, *map(replicas.shard, scored))
         self.schedule.step.assign_add(1)
         return {"loss": sum(logs.values()), **logs}
 
@@ -199,7 +201,7 @@ class Method(Trainer):
             for key in ("labels", "outputs", "sample_weight")
         )
         loss = self.compute_loss(None, self.labels_for_loss(labels), outputs, weights)
-        return {"task_loss": ops.cast(loss, "float32")}
+        return {"task_loss": ops.cast(loss, "float32") * replicas.count()}  # Keras divided by it.
 
     @property
     def warms_up(self) -> bool:
@@ -277,7 +279,7 @@ class Method(Trainer):
         return self.network.trunk_output is not None and self.augmentation is None
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        if isinstance(inputs, dict):  # Validation data whose frozen features are cached.
+        if isinstance(inputs, dict):  # A view, from `evaluate` or `predict`.
             self.target_network(view := dict(inputs), training=training)
             return view["outputs"]
         backbone, head = self.target_parts()

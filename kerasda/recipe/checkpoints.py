@@ -1,6 +1,5 @@
 """Lets a run of `adapt` that was killed go on to the same result."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +8,9 @@ from typing import Any
 import keras
 
 from kerasda.data import Domain
+from kerasda.data.domain import fingerprint
+from kerasda.data.storage import scratch_folder
+from kerasda.training import replicas
 
 RUN_FILE = "run.json"
 
@@ -31,7 +33,7 @@ class Checkpoint(keras.callbacks.Callback):
         super().__init__()
         self.folder = folder
         self.run: dict[str, Any] = {
-            "settings": settings | {"data": _fingerprint(domains)},
+            "settings": settings | {"data": fingerprint(filter(None, domains))},
             "history": [],
         }
         if (folder / RUN_FILE).is_file():
@@ -44,11 +46,13 @@ class Checkpoint(keras.callbacks.Callback):
             self.run = earlier
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
         if self.run["history"]:
             self.model.load_weights(self._weights(len(self.run["history"])))
             for epoch in self.run["history"]:
                 self.model.account.add_history({name: [value] for name, value in epoch.items()})
+        if not replicas.is_chief(self.model.distribute_strategy):
+            self.folder = scratch_folder()  # Saving reads metrics, which takes every worker.
+        self.folder.mkdir(parents=True, exist_ok=True)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         self.model.save_weights(self._weights(epoch + 1))
@@ -60,11 +64,3 @@ class Checkpoint(keras.callbacks.Callback):
 
     def _weights(self, epochs_done: int) -> Path:
         return self.folder / f"epoch-{epochs_done}.weights.h5"
-
-
-def _fingerprint(domains: Sequence[Domain | None]) -> str:
-    fingerprint = hashlib.sha256()
-    for domain in filter(None, domains):
-        fingerprint.update(b"".join(domain.digests))
-        fingerprint.update(b"" if domain.labels is None else domain.labels.tobytes())
-    return fingerprint.hexdigest()

@@ -9,6 +9,7 @@ import numpy as np
 from kerasda.data import Domain, images, sampling
 from kerasda.data.pipelines import batch_size_of
 from kerasda.data.storage import select
+from kerasda.training import replicas
 from kerasda.training.feed import Columns, Feed, Stream
 from kerasda.training.inputs import PIXELS, guess_range
 
@@ -79,6 +80,8 @@ class TrainingData:
             raise ValueError(f"`batch_size` must be at least 2. Received: {given}")
         source = source or batch_size_of(data.get("source"), rank) or self.model.default_batch_size
         target = target or batch_size_of(data.get("target"), rank) or source
+        if min(source, target) < replicas.count():
+            raise ValueError(f"`batch_size` is global: it must be at least {replicas.count()} here")
         self.batch_sizes = {"source": source, "target": target, "target_labelled": -(-target // 2)}
 
     def _fit_model_to(self, domain: Domain, is_source: bool) -> None:

@@ -53,14 +53,10 @@ def trace(model: keras.Layer, inputs: Tensor) -> list[Call]:
     return calls
 
 
-def replay(
-    calls: list[Call],
-    start: Tensor,
-    value: Tensor,
-    wanted: Any,
-    training: bool | Callable[[keras.Layer], bool] = False,
-) -> Any:
-    """Computes a structure of `wanted` tensors from the `value` of the tensor `start`.
+def between(
+    calls: list[Call], start: Tensor, wanted: Any, training: bool | Callable[[keras.Layer], bool]
+) -> list[Call]:
+    """The calls that lead from `start` to a structure of `wanted` tensors.
 
     `training` may be a function of the layer.
     """
@@ -68,15 +64,21 @@ def replay(
     for call in reversed(calls):
         if needed.intersection(map(id, _tensors(call.output))) - {id(start)}:
             needed.update(map(id, call.inputs))
+            if isinstance(call.layer, keras.Layer):
+                mode = training(call.layer) if callable(training) else training
+                call = call._replace(kwargs=call.kwargs | {"training": mode})
             plan.append(call)
+    return plan[::-1]
+
+
+def replay(calls: list[Call], start: Tensor, value: Tensor, wanted: Any) -> Any:
+    """Computes a structure of `wanted` tensors from the `value` of the tensor `start`."""
     values = {id(start): value}
 
     def resolve(structure: Any) -> Any:
         return keras.tree.map_structure(lambda x: values.get(id(x), x), structure)
 
-    for layer, args, kwargs, output in reversed(plan):
-        if isinstance(layer, keras.Layer):
-            kwargs = kwargs | {"training": training(layer) if callable(training) else training}
+    for layer, args, kwargs, output in calls:
         results = keras.tree.flatten(layer(*resolve(args), **resolve(kwargs)))
         values.update(zip(map(id, keras.tree.flatten(output)), results, strict=True))
     return resolve(wanted)
@@ -126,6 +128,12 @@ def twin(model: keras.Model, shared: keras.Layer | None = None, **changes: Any) 
         )
 
     return clone(model)
+
+
+def all_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """A layer with those inside it, at any depth."""
+    held = keras.tree.flatten([*getattr(layer, "layers", vars(layer).values())])
+    return [layer, *(x for each in held if isinstance(each, keras.Layer) for x in all_layers(each))]
 
 
 def in_lasting_order(model: keras.Model, variables: list[keras.Variable]) -> list[keras.Variable]:

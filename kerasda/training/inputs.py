@@ -128,19 +128,3 @@ class InputFormat:
         channels = {(3,): np.eye(3, dtype=np.float32), (1,): LUMA[:, None], (): LUMA}[shape[2:]]
         weights = channels * np.float32((white - black) / 255)
         return stack(chunk @ weights + np.float32(black) for chunk in slices(pixels, 256))
-
-
-class Batches(keras.utils.PyDataset):
-    """Feeds arrays to `predict` and `evaluate` without copying them whole into memory."""
-
-    def __init__(self, arrays: tuple[Any, ...], batch_size: int | None) -> None:
-        super().__init__()
-        self.arrays = arrays
-        self.batch_size = batch_size or 32
-
-    def __len__(self) -> int:
-        return -(-len(keras.tree.flatten(self.arrays)[0]) // self.batch_size)
-
-    def __getitem__(self, index: int) -> tuple[Any, ...]:
-        rows = slice(index * self.batch_size, (index + 1) * self.batch_size)
-        return keras.tree.map_structure(lambda array: array[rows], self.arrays)

@@ -9,12 +9,15 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import keras
 
+from kerasda.data.domain import fingerprint
+from kerasda.training import replicas
 from kerasda.training.data import TrainingData
 from kerasda.training.feed import Columns
+from kerasda.training.scoring import Logs, plain
 from kerasda.training.stepper import Stepper
 
 if TYPE_CHECKING:
@@ -22,10 +25,7 @@ if TYPE_CHECKING:
 
 MOST_STEPS_A_CALL = 50
 MOST_BYTES_A_CALL = 16 * 2**20
-FEWEST_STEPS_TO_FUSE = 5000  # On a CPU, a shorter run would not repay XLA's compile time.
 BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
-
-Logs = dict[str, Any]
 
 
 class Loop:
@@ -49,8 +49,6 @@ class Loop:
             epochs=epochs,
             steps=data.steps_per_epoch,
         )
-        is_long = epochs * data.steps_per_epoch >= FEWEST_STEPS_TO_FUSE
-        self.fuse = is_long and model.may_fuse
         self.steppers: dict[bool, Stepper] = {}
         step_bytes = sum(x.nbytes for x in keras.tree.flatten(self._batches(range(1), True)))
         self.steps_per_call = max(1, min(MOST_STEPS_A_CALL, MOST_BYTES_A_CALL // step_bytes))
@@ -61,26 +59,33 @@ class Loop:
         model, schedule = self.model, self.model.schedule
         model.stop_training = False
         self.callbacks.on_train_begin()  # `BackupAndRestore` moves the schedule on here.
-        first_epoch = (int(schedule.step) - int(schedule.first_step)) // self.data.steps_per_epoch
+        first_epoch = (int(schedule.step.numpy()) - int(schedule.first_step.numpy())) // self.data.steps_per_epoch
         logs: Logs = {}
         for epoch in range(first_epoch, self.epochs):
             if epoch > first_epoch:
                 self.data.next_epoch()
+            replicas.require_agreement(
+                lambda: f"{int(schedule.step.numpy())} {fingerprint(self.data.domains.values())}",
+                "The workers differ in their data or their step. Give each the same inputs, seed "
+                "any shuffling, and keep checkpoints where all can read them.",
+            )
             model.reset_metrics()
             self.callbacks.on_epoch_begin(epoch)
             model.on_epoch_begin(self.data.feed)
-            logs = self._run_epoch(int(schedule.first_step) + epoch * self.data.steps_per_epoch)
+            logs = self._run_epoch(int(schedule.first_step.numpy()) + epoch * self.data.steps_per_epoch)
             model.refresh(self.data.feed)
             logs |= validate(epoch, self.callbacks)
             self.callbacks.on_epoch_end(epoch, logs)
             if model.stop_training:
                 break
+        for objective, weights in model.objectives().items():
+            model.optimizers[objective].finalize_variable_values(weights)  # Moving averages.
         self.callbacks.on_train_end(logs)
 
     def _run_epoch(self, start: int) -> Logs:
         model, end = self.model, start + self.data.steps_per_epoch
-        step = resumed_at = int(model.schedule.step)
-        adaptation_step = int(model.schedule.adaptation_step)
+        step = resumed_at = int(model.schedule.step.numpy())
+        adaptation_step = int(model.schedule.adaptation_step.numpy())
         last_good = [(weight, weight.value.read_value()) for weight in model.weights]
         # Terms that a phase lacks are logged as 0, so that every epoch has the same columns.
         names = self._stepper(adapting=True).log_names + ["task_loss"] * bool(adaptation_step)
@@ -107,12 +112,12 @@ class Loop:
             if not adapting or "source" in model.adapts_on:
                 logs = model.get_metrics_result() | logs
             self.callbacks.on_train_batch_end(step - start - 1, logs)
-        return {name: _plain(value) for name, value in logs.items()}
+        return plain(logs)
 
     def _stepper(self, adapting: bool) -> Stepper:
         if adapting not in self.steppers:
             example = self._batches(range(1), adapting)
-            self.steppers[adapting] = Stepper(self.model, example, self.fuse)
+            self.steppers[adapting] = Stepper(self.model, example)
         return self.steppers[adapting]
 
     def _batches(self, steps: range, adapting: bool) -> dict[str, Columns]:
@@ -127,7 +132,3 @@ def _watches_batches(callback: keras.callbacks.Callback) -> bool:
         or getattr(type(callback), hook) is not getattr(keras.callbacks.Callback, hook)
         for hook in BATCH_HOOKS
     )
-
-
-def _plain(value: Any) -> Any:
-    return value if getattr(value, "shape", ()) else float(value)

@@ -9,7 +9,7 @@ import keras
 
 from kerasda.selection.scores import MOST_ROWS, SCORES, Evidence
 from kerasda.training.feed import Feed
-from kerasda.training.inputs import Batches
+from kerasda.training.scoring import Batches
 
 if TYPE_CHECKING:
     from kerasda.methods import Method
@@ -35,7 +35,6 @@ def measure(
     source = feed["source"].sample(MOST_ROWS) if "source" in feed else None
     if validation is not None:
         inputs, labels = validation.arrays[:2]
-        source = inputs if isinstance(inputs, dict) else {"inputs": inputs}
-        source = source | {"labels": labels.argmax(axis=1) if labels.ndim > 1 else labels}
+        source = inputs | {"labels": labels.argmax(axis=1) if labels.ndim > 1 else labels}
     evidence = Evidence.gather(model, feed["target"].sample(MOST_ROWS), source)
     return {name: SCORES[name](evidence) for name in names}

@@ -9,7 +9,7 @@ from keras import ops
 from kerasda.data.storage import stack
 from kerasda.losses.common import as_rows
 from kerasda.progress import track
-from kerasda.training import graph
+from kerasda.training import graph, kernels, replicas
 from kerasda.types import Shape, Tensor, View
 
 PASS_VALUES = 2**20  # Of input to one inference pass; more would fall out of a CPU's cache.
@@ -72,6 +72,7 @@ class Network:
         self.shapes = {name: x.shape for name, x in self.tensors.items()}
         self.shapes |= {"inputs": input_shape, "outputs": self.shapes["logits"]}
         self.inputs = inputs
+        self._in_backbone = {id(call.output) for call in backbone_calls}
         self.trunk_output = graph.frozen_end(backbone_calls, self.tensors.values())
         self._traced: dict[Hashable, Any] = {}
 
@@ -83,7 +84,8 @@ class Network:
         key = "trunk" if "trunk" in views[0] else "inputs"
         x = ops.concatenate([view[key] for view in views]) if len(views) > 1 else views[0][key]
         boundaries = np.cumsum([view[key].shape[0] for view in views[:-1]]).tolist()
-        for name, tensor in self.compute(key, x, self.tensors, training).items():
+        compute = self._compute_sharded if training and replicas.count() > 1 else self.compute
+        for name, tensor in compute(key, x, self.tensors, training).items():
             parts = ops.split(tensor, boundaries) if boundaries else [tensor]
             for view, part in zip(views, parts, strict=True):
                 view[name] = part
@@ -107,10 +109,24 @@ class Network:
         if given == "inputs":
             value = ops.cast(value, self.inputs.dtype)
             if self.trunk_output is None:
-                return graph.replay(self.calls, self.inputs, value, wanted, training)
-            given, value = "trunk", graph.replay(self.calls, self.inputs, value, self.trunk_output)
+                return self._replay(self.inputs, value, wanted, training)
+            given, value = "trunk", self._replay(self.inputs, value, self.trunk_output, False)
         start = self.trunk_output if given == "trunk" else self.tensors[given]
-        return graph.replay(self.calls, start, value, wanted, training)
+        return self._replay(start, value, wanted, training)
+
+    def _compute_sharded(self, given: str, value: Tensor, wanted: View, training: Any) -> View:
+        """The backbone runs on this replica's rows, and the head on all replicas' features."""
+        below = {name: x for name, x in wanted.items() if id(x) in self._in_backbone}
+        shards = self.compute(given, replicas.shard(value), below, training)
+        values = {name: replicas.gather(x, value.shape[0]) for name, x in shards.items()}
+        above = {name: x for name, x in wanted.items() if name not in below}
+        return values | self.compute("features", values["features"], above, training)
+
+    def _replay(self, start: Tensor, value: Tensor, wanted: Any, training: Any) -> Any:
+        calls = graph.between(self.calls, start, wanted, training)
+        if not keras.backend.is_keras_tensor(value):
+            calls = kernels.substitute(calls, keras.tree.flatten(wanted))
+        return graph.replay(calls, start, value, wanted)
 
     def classify(self, bottleneck: Tensor, training: bool) -> Tensor:
         return self.compute("bottleneck", bottleneck, self.tensors["logits"], training)

@@ -20,16 +20,14 @@ class Schedule(keras.layers.Layer):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.step, self.first_step, self.last_step, self.adaptation_step = (
-            self.add_weight(
-                (), "zeros", "int64", trainable=False, aggregation="only_first_replica", name=name
-            )
+            self.add_weight((), "zeros", "int64", trainable=False, name=name)
             for name in ("step", "first_step", "last_step", "adaptation_step")
         )
         self.built = True
 
     def plan(self, done: int, total: int, warmup: float) -> None:
         """Lays out a `fit` of `total` steps, of which `done` were taken before."""
-        step = int(self.step)
+        step = int(self.step.numpy())
         self.first_step.assign(step - done)
         self.last_step.assign(step - done + total)
         if step == 0:

@@ -1,7 +1,8 @@
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -10,11 +11,23 @@ import tensorflow as tf
 from keras import ops
 
 from kerasda.data import Domain
-from kerasda.training import monitoring
+from kerasda.training import monitoring, replicas
 from kerasda.training.data import TrainingData
-from kerasda.training.inputs import Batches, InputFormat, shape_of
-from kerasda.training.loop import Logs, Loop
+from kerasda.training.inputs import InputFormat, shape_of
+from kerasda.training.loop import Loop
+from kerasda.training.scoring import Batches, Logs, Scorer
 from kerasda.types import Shape, Tensor
+
+
+def _in_scope(method: Callable[..., Any]) -> Any:
+    """Parts are built on first use, which must happen under the strategy that made the model."""
+
+    @functools.wraps(method)
+    def scoped(self: Trainer, *args: Any, **kwargs: Any) -> Any:
+        with self.distribute_strategy.scope():
+            return method(self, *args, **kwargs)
+
+    return scoped
 
 
 class Trainer(keras.Model):
@@ -33,6 +46,10 @@ class Trainer(keras.Model):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.optimizers: dict[str, keras.Optimizer] = {}
+        self._forget_traces()
+
+    def _forget_traces(self) -> None:
+        self.get_scorer = functools.cache(lambda: Scorer(self))
 
     @property
     def default_steps(self) -> int:
@@ -43,6 +60,7 @@ class Trainer(keras.Model):
         # Little momentum, or adversaries would circle each other.
         return keras.optimizers.Adam(3e-3, beta_1=0.5)
 
+    @_in_scope
     def compile(
         self,
         optimizer: Any = None,
@@ -59,8 +77,8 @@ class Trainer(keras.Model):
             optimizer: Defaults to the method's own. A method that alternates clones it.
             loss: Of the task. Defaults to cross-entropy.
             metrics: Measured on the source. With the default loss, defaults to accuracy.
-            jit_compile: `"auto"` compiles the whole step with XLA on a GPU, and on a CPU the
-                stretches of it where XLA is faster, if the run is long enough to gain.
+            jit_compile: `"auto"` compiles the whole step with XLA on a GPU. A step that runs on
+                several replicas is not compiled.
             anneal: Whether updates shrink to zero over each `fit`, on top of the optimizer's
                 learning rate. Defaults to true only for the default optimizer.
             **kwargs: The other arguments of `keras.Model.compile`.
@@ -77,10 +95,12 @@ class Trainer(keras.Model):
             **kwargs,
         )
         self.optimizers = {}
+        self._forget_traces()
         shape = shape_of(self.backbone)
         if not self.built and shape and None not in shape and (self.num_classes or self.head):
             self.build((None, *shape))
 
+    @_in_scope
     def fit(
         self,
         x: Any = None,
@@ -123,8 +143,6 @@ class Trainer(keras.Model):
         """
         if not self.compiled:
             raise ValueError("You must call `compile()` before using the model.")
-        if self.distribute_strategy.num_replicas_in_sync > 1:
-            raise ValueError("kerasda trains on one device: create the model outside any strategy")
         given = {"source": x if y is None else (x, y), "target": target}
         given["target_labelled"] = target_labelled
         for role in self.requires:
@@ -156,13 +174,14 @@ class Trainer(keras.Model):
             )
         )
         self._build_optimizers()
-        self._build_metrics(data)
+        if "source" in data.feed:
+            self._build_metrics(self.labels_for_loss(data.feed["source"].columns["labels"][:1]))
         steps = data.steps_per_epoch
         if epochs is None:
             epochs = initial_epoch + math.ceil(self.default_steps / steps)
         warmup = self.warmup if self.warms_up and "source" in data.feed else 0.0
         self.schedule.plan(initial_epoch * steps, epochs * steps, warmup)
-        self.make_test_function(force=True)  # The frozen trunk may have changed.
+        self._forget_traces()  # The frozen trunk may have changed.
 
         def validate(epoch: int, callbacks: keras.callbacks.CallbackList) -> Logs:
             every = validation_freq
@@ -170,27 +189,53 @@ class Trainer(keras.Model):
             measured = monitoring.measure(self, scores, data.feed, validation)
             if not validation or not due:
                 return measured
-            logs = keras.Model.evaluate(
-                self, validation, steps=validation_steps, callbacks=callbacks, return_dict=True
-            )
+            logs = self.get_scorer().evaluate(validation, callbacks, verbose)
             return measured | {f"val_{name}": value for name, value in logs.items()}
 
-        Loop(self, data, epochs, callbacks, verbose).run(validate)
+        with replicas.synchronized(self.backbone, self.target_parts()[0]):
+            Loop(self, data, epochs, callbacks, verbose).run(validate)
         self.account.add_history(self.history.history)
         return self.history
 
+    @_in_scope
     def evaluate(
-        self, x: Any = None, y: Any = None, batch_size: int | None = None, **kwargs: Any
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        sample_weight: Any = None,
+        steps: int | None = None,
+        callbacks: Any = None,
+        return_dict: bool = False,
     ) -> Any:
         """Like `keras.Model.evaluate`, on any data that `fit` takes. Classes match by name."""
-        weights = kwargs.pop("sample_weight", None)
-        data = x if y is None else (x, y) if weights is None else (x, y, weights)
-        return super().evaluate(self._batches(data, batch_size, kwargs.get("steps")), **kwargs)
+        if not self.compiled:
+            raise ValueError("You must call `compile()` before using the model.")
+        data = x if y is None else (x, y) if sample_weight is None else (x, y, sample_weight)
+        batches = self._batches(data, batch_size, steps)
+        self._build_metrics(batches.arrays[1])
+        logs = self.get_scorer().evaluate(batches, callbacks, verbose)
+        values = [logs.pop("loss"), *logs.values()]
+        if return_dict:
+            return dict(zip(["loss", *logs], values, strict=True))
+        return values if len(values) > 1 else values[0]
 
-    def predict(self, x: Any, batch_size: int | None = None, **kwargs: Any) -> np.ndarray:
+    @_in_scope
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        steps: int | None = None,
+        callbacks: Any = None,
+    ) -> np.ndarray:
         """Like `keras.Model.predict`, on any data that `fit` takes."""
-        inputs = self.arrays_of(x, _limit(kwargs.get("steps"), batch_size))
-        return super().predict(Batches((inputs,), batch_size), **kwargs)
+        inputs = self.arrays_of(x, _limit(steps, batch_size))
+        if not self.built:
+            self.build(inputs.shape)
+        batches = Batches(({"inputs": inputs},), batch_size, steps)
+        return self.get_scorer().predict(batches, callbacks, verbose)
 
     @property
     def input_format(self) -> InputFormat:
@@ -200,11 +245,6 @@ class Trainer(keras.Model):
     @property
     def uses_target(self) -> bool:
         return "target" in self.requires
-
-    @property
-    def may_fuse(self) -> bool:
-        on_cpu = not tf.config.list_logical_devices("GPU")
-        return self.compiled_with["jit_compile"] == "auto" and on_cpu and not self.run_eagerly
 
     def arrays_of(self, data: Any, limit: int | None = None) -> np.ndarray:
         """Any data's inputs, as the backbone takes them."""
@@ -252,10 +292,13 @@ class Trainer(keras.Model):
         data, weights = (data[:2], [np.asarray(data[2])]) if has_weights else (data, [])
         domain = self.input_format.domain(data, "the data to evaluate", _limit(steps, batch_size))
         labels = np.asarray(self.labels_for_loss(self.labels_of(domain)))
-        inputs: Any = self.input_format.arrays(domain)
+        inputs = self.input_format.arrays(domain)
+        if not self.built:
+            self.build(inputs.shape)
+        view = {"inputs": inputs}
         if cache:
-            inputs = {"trunk": self.target_network.run_trunk(inputs, domain.name)}
-        return Batches((inputs, labels, *weights), batch_size)
+            view = {"trunk": self.target_network.run_trunk(inputs, domain.name)}
+        return Batches((view, labels, *weights), batch_size, steps)
 
     def _build_optimizers(self) -> None:
         for objective, weights in self.all_objectives().items():
@@ -267,12 +310,13 @@ class Trainer(keras.Model):
             if not self.optimizers[objective].built:
                 self.optimizers[objective].build(weights)
 
-    def _build_metrics(self, data: TrainingData) -> None:
+    def _build_metrics(self, labels: Tensor) -> None:
         """Keras makes their variables on first use, which a compiled step may not do."""
-        if "source" in data.feed:
-            labels = self.labels_for_loss(data.feed["source"].columns["labels"][:1])
-            outputs = ops.ones((1, *self.network.shapes["outputs"][1:]))
-            self.compute_metrics(None, ops.convert_to_tensor(labels), outputs)
+        outputs = ops.ones((1, *self.network.shapes["outputs"][1:]))
+        example = (None, ops.convert_to_tensor(labels[:1]), outputs)
+        self.distribute_strategy.run(
+            tf.autograph.experimental.do_not_convert(lambda: self.compute_metrics(*example))
+        )
 
     def get_compile_config(self) -> dict[str, Any]:
         if not self.compiled:

@@ -8,7 +8,6 @@ from keras import layers
 
 import kerasda
 from kerasda.methods import DAN, DANN, DDC, MCC, RMAN, SourceOnly
-from kerasda.training import loop
 from tests.shifts import (
     CLASSES,
     accuracy,
@@ -170,18 +169,6 @@ def test_a_frozen_trunk_runs_once_and_gives_the_same_model():
     uncached = train(layers.Identity())
     assert int(Counting.rows) > 3 * (24 + 40)
     np.testing.assert_allclose(cached(X), uncached(X), atol=1e-5)
-
-
-def test_fusing_stretches_with_xla_changes_no_result(monkeypatch):
-    def train():
-        model = DAN(small_backbone(), 3, dropout=0.0, seed=0)
-        model.compile("sgd")
-        model.fit(X, Y, target=TARGET, epochs=2, verbose=0)
-        return model(X)
-
-    plain = train()
-    monkeypatch.setattr(loop, "FEWEST_STEPS_TO_FUSE", 1)
-    np.testing.assert_allclose(train(), plain, atol=1e-4)
 
 
 def test_layers_to_align_are_chosen_by_name():

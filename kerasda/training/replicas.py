@@ -1,0 +1,103 @@
+"""Data parallelism on `tf.distribute`, in a way that no method needs to know about.
+
+Every replica is given the global batch and runs the backbone on its shard of the rows. The
+activations are then gathered, so that heads and losses see what they would on one device.
+"""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerasda.training import graph
+from kerasda.types import Tensor
+
+
+def default_strategy() -> tf.distribute.Strategy:
+    """The cluster in `TF_CONFIG`, else all local GPUs. Call it before TensorFlow does any work."""
+    if os.environ.get("TF_CONFIG"):
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    if len(tf.config.list_physical_devices("GPU")) > 1:
+        return tf.distribute.MirroredStrategy()
+    return tf.distribute.get_strategy()
+
+
+def is_chief(strategy: tf.distribute.Strategy) -> bool:
+    """Whether this process is the one that writes results."""
+    return bool(getattr(strategy.extended, "should_checkpoint", True) or not _has_workers(strategy))
+
+
+def count() -> int:
+    return tf.distribute.get_strategy().num_replicas_in_sync
+
+
+def shard(rows: Tensor) -> Tensor:
+    """This replica's rows. They are interleaved, so that it gets its part of each domain."""
+    if count() == 1:
+        return rows
+    return rows[tf.distribute.get_replica_context().replica_id_in_sync_group :: count()]
+
+
+def gather(rows: Tensor, total: int) -> Tensor:
+    """Undoes `shard`, with a gradient. Unlike `all_gather`, it takes shards of unequal length."""
+    places = shard(tf.range(total))[:, None]
+    spread = tf.scatter_nd(places, tf.cast(rows, "float32"), [total, *rows.shape[1:]])
+    whole = tf.distribute.get_replica_context().all_reduce("SUM", spread)
+    return tf.cast(tf.ensure_shape(whole, spread.shape), rows.dtype)
+
+
+def replicated(model: keras.Model, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Makes a step run on every replica, compiled as the model asks. Returns the first's result."""
+    strategy = model.distribute_strategy
+    if strategy.num_replicas_in_sync == 1:
+        compiled = tf.function(
+            step, jit_compile=model.jit_compile, autograph=False, reduce_retracing=True
+        )
+        return step if model.run_eagerly else compiled
+
+    def everywhere(batch: Any) -> Any:
+        return strategy.experimental_local_results(strategy.run(unconverted, (batch,)))[0]
+
+    unconverted = tf.autograph.experimental.do_not_convert(lambda batch: step(batch))
+    return tf.function(everywhere, autograph=False, reduce_retracing=True)
+
+
+@contextmanager
+def synchronized(*backbones: keras.Model) -> Iterator[None]:
+    """Meanwhile, their batch normalization takes its statistics from all shards."""
+    switched = [
+        layer
+        for layer in keras.tree.flatten([graph.all_layers(each) for each in backbones])
+        if isinstance(layer, keras.layers.BatchNormalization) and not layer.synchronized
+    ]
+    for layer in switched:
+        layer.synchronized = count() > 1
+    try:
+        yield
+    finally:
+        for layer in switched:
+            layer.synchronized = False
+
+
+def chiefs(value: int) -> int:
+    """The chief's value, on every worker: a new variable is broadcast from there."""
+    strategy = tf.distribute.get_strategy()
+    return int(tf.Variable(value, dtype="int64")) if _has_workers(strategy) else value
+
+
+def require_agreement(describe: Callable[[], str], message: str) -> None:
+    """Raises `ValueError` on every worker unless all of them describe the same thing."""
+    strategy = tf.distribute.get_strategy()
+    if _has_workers(strategy):
+        digest = tf.constant([list(hashlib.sha256(describe().encode()).digest())], "float32")
+        digests = strategy.gather(strategy.run(tf.identity, (digest,)), axis=0)
+        if tf.reduce_any(digests != digest):
+            raise ValueError(message)
+
+
+def _has_workers(strategy: tf.distribute.Strategy) -> bool:
+    return isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)

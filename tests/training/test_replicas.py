@@ -1,0 +1,30 @@
+import subprocess
+import sys
+
+import numpy as np
+import tensorflow as tf
+
+from tests.cluster import run_workers
+from tests.training.replicated import results
+
+COMMAND = [sys.executable, "-m", "tests.training.replicated"]
+
+
+def assert_as_on_one_device(path, names):
+    with np.load(path) as replicated:
+        for name in names:
+            for key, expected in results(name, tf.distribute.get_strategy()).items():
+                np.testing.assert_allclose(replicated[key], expected, 1e-3, 2e-4, err_msg=key)
+
+
+def test_two_devices_train_as_one(tmp_path):
+    names = ["dan", "mcd", "adda", "neighbourhood"]
+    subprocess.run([*COMMAND, tmp_path / "out.npz", *names], check=True, timeout=400)
+    assert_as_on_one_device(tmp_path / "out.npz", names)
+
+
+def test_two_workers_train_as_one_and_refuse_different_data(tmp_path):
+    outputs = run_workers(lambda index: [*COMMAND, tmp_path / f"{index}.npz", "coral"])
+    for index, output in enumerate(outputs):
+        assert_as_on_one_device(tmp_path / f"{index}.npz", ["coral"])
+        assert "The workers differ in their data" in output
