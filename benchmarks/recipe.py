@@ -1,48 +1,103 @@
 """The accuracy of the int8 files from `kerasda.adapt`. Needs `KERASDA_DATA`.
 
-Runs whatever `results/recipe.jsonl` lacks, then writes its table in `docs/benchmarks.md`.
+Runs whatever `results/recipe.jsonl` lacks, then writes its tables in `docs/benchmarks.md`.
 """
 
 import argparse
 import tempfile
 from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
 
 import kerasda
 from benchmarks.records import Records, write_table
-from benchmarks.tasks import TASKS, domains_of
+from benchmarks.tasks import HARD_TARGETS, TASKS, domains_of, hard_target, split
+from kerasda.data import Domain
+from kerasda.methods import Distillation, SourceOnly
+from kerasda.recipe.features import FeatureExtractor
 from kerasda_apps.evaluation import evaluate
 from kerasda_export import export
 from kerasda_runtime import Classifier
 
-FILES = ("model.int8.tflite", "model.int8.onnx")
+FILES = {"TFLite": "model.int8.tflite", "ONNX": "model.int8.onnx"}
+SUITES = TASKS | {"unseen": ["A→W", "A→D", "D→A"], "hard": HARD_TARGETS}
 
 
-def run(benchmark: str, task: str, method: str | None) -> dict[str, float]:
-    source, target, scored = domains_of(benchmark, task)
-    model = kerasda.adapt(source, target, method=method, verbose=0)
+def run(suite: str, task: str) -> dict[str, Any]:
+    """Accuracies in percent, by the name of their column."""
+    unseen = None
+    if suite == "hard":
+        source, target = hard_target(task)
+        scored = target
+    else:
+        source, target, scored = domains_of("office31" if suite == "unseen" else suite, task)
+    if suite == "unseen":
+        unseen, target = split(target, 0.2)
+        scored = target
+
+    model = kerasda.adapt(source, target, verbose=0)
+    if isinstance(model, Distillation):
+        labels = target.with_classes(model.class_names).required_labels()
+        trunk = "dinov2_small" if suite == "hard" else "mobilenet_v2"
+        results = {
+            f"source only, {trunk}": source_only(trunk, source, scored),
+            "teacher": np.mean(np.argmax(model.get_teacher(), axis=1) == labels),
+        }
+    else:
+        baseline = kerasda.adapt(source, target, method="source_only", verbose=0)
+        results = {"source only": baseline.evaluate(scored, verbose=0)[1]}
+    results["float"] = model.evaluate(scored, verbose=0)[1]
     with tempfile.TemporaryDirectory() as folder:
         measured = export(model, folder, target)["files"]
-        scores = {name: evaluate(Classifier(Path(folder, name)), scored) for name in FILES}
-    megabytes = max(measured[name]["size_bytes"] for name in FILES) / 1e6
-    accuracies = {name: round(100 * scores[name]["accuracy"], 1) for name in FILES}
-    return accuracies | {"MB": round(megabytes, 2)}
+        classifiers = {kind: Classifier(Path(folder, name)) for kind, name in FILES.items()}
+        for kind, classifier in classifiers.items():
+            results[f"int8 {kind}"] = evaluate(classifier, scored)["accuracy"]
+        if unseen:
+            results["unseen, source only"] = source_only("mobilenet_v2", source, unseen)
+            results["unseen, int8 TFLite"] = evaluate(classifiers["TFLite"], unseen)["accuracy"]
+    megabytes = max(measured[name]["size_bytes"] for name in FILES.values()) / 1e6
+    return {name: round(100 * float(x), 2) for name, x in results.items()} | {"MB": megabytes}
+
+
+def source_only(trunk: str, source: Domain, scored: Domain) -> float:
+    """The float accuracy of a frozen trunk's head. Tasks share the trunk's cached features."""
+    extract = FeatureExtractor(trunk, exact=True)
+    source, scored = (domain.with_inputs(extract(domain)) for domain in (source, scored))
+    identity = keras.Sequential([keras.Input(source.input_shape), keras.layers.Identity()])
+    model = SourceOnly(identity, seed=0)
+    model.compile()
+    model.fit(source, verbose=0)
+    return model.evaluate(scored, verbose=0)[1]
+
+
+def write_tables(records: Records) -> None:
+    for suite, tasks in SUITES.items():
+        runs = {
+            task: row["results"] for task in tasks for row in records.find(suite=suite, task=task)
+        }
+        if runs:
+            columns = list(next(iter(runs.values())))
+            values = {task: [results[name] for name in columns] for task, results in runs.items()}
+            values["**mean**"] = np.mean(list(values.values()), axis=0)
+            rows = [
+                [task, *(f"{x:.1f}" for x in row[:-1]), f"{row[-1]:.2f}"]
+                for task, row in values.items()
+            ]
+            write_table(f"recipe {suite}", ["task", *columns], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("benchmark", choices=list(TASKS))
+    parser.add_argument("suite", choices=list(SUITES))
     parser.add_argument("--tasks", nargs="*", help="default: all")
-    parser.add_argument("--methods", nargs="*", default=["source_only", "recipe"])
     arguments = parser.parse_args()
     records = Records("recipe")
-    for task in arguments.tasks or TASKS[arguments.benchmark]:
-        for method in arguments.methods:
-            key = {"benchmark": arguments.benchmark, "task": task, "method": method}
-            if not records.find(**key):
-                result = run(arguments.benchmark, task, None if method == "recipe" else method)
-                records.add(**key, **result)
-    header = ["benchmark", "task", "method", *FILES, "MB"]
-    write_table("recipe", header, sorted([str(row[at]) for at in header] for row in records.find()))
+    for task in SUITES[arguments.suite] if arguments.tasks is None else arguments.tasks:
+        if not records.find(suite=arguments.suite, task=task):
+            records.add(suite=arguments.suite, task=task, results=run(arguments.suite, task))
+    write_tables(records)
 
 
 if __name__ == "__main__":

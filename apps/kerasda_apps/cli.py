@@ -4,7 +4,6 @@ import itertools
 import json
 import os
 import shlex
-import shutil
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,8 +12,6 @@ import typer
 from typer import Argument, Option
 
 from kerasda_apps.quiet import silence_libraries
-
-WORK_FOLDER = ".kerasda-work"
 
 app = typer.Typer(
     help="Adapt an image classifier to your camera, and export it as int8 TFLite and ONNX.",
@@ -28,6 +25,7 @@ app = typer.Typer(
 
 Out = Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the bundle.")]
 Model = Annotated[Path, Argument(help="A .keras, .tflite or .onnx file.")]
+Float16 = Annotated[bool, Option("--float16", help="Also write float16 files.")]
 SkipUnreadable = Annotated[
     bool, Option("--skip-unreadable", help="Go on without images that cannot be read.")
 ]
@@ -71,6 +69,12 @@ def adapt(
         int | None, Option(min=1, help="The length, in passes over the data.")
     ] = None,
     batch_size: Annotated[int | None, Option(min=2, help="For each domain.")] = None,
+    max_size_mb: Annotated[float | None, Option(help="Of each int8 file.")] = None,
+    max_latency_ms: Annotated[float | None, Option(help="On one thread of the device.")] = None,
+    device_slowdown: Annotated[
+        float, Option(help="How many times slower the device is than this machine.")
+    ] = 1.0,
+    float16: Float16 = False,
     weights: Annotated[
         Path | None, Option(metavar="DIR", help="Pretrained weights, in place of the hub.")
     ] = None,
@@ -79,44 +83,33 @@ def adapt(
     skip_unreadable: SkipUnreadable = False,
 ) -> None:
     """Train on a labelled source and an unlabelled target, and write a bundle."""
-    import kerasda
-    import kerasda_export
-    from kerasda_export.folder import claim
-
-    work = out / WORK_FOLDER
     if resume and (out / "report.json").is_file():
         print(f"{out} is already complete.")
         return
-    with claim(out):
-        if work.exists() and not resume:
-            raise FileExistsError(f"{out} holds an unfinished run: pass --resume, or delete it")
-        source_domain, target_domain, labelled = (
-            None if location is None else kerasda.data.load(location, skip_unreadable)
-            for location in (source, target, target_labelled)
-        )
-        model = kerasda.adapt(
-            source_domain,
-            target_domain,
-            target_labelled=labelled,
-            method=method,
-            backbone=backbone,
-            teacher=teacher,
-            image_size=image_size,
-            trainable_blocks=trainable_blocks,
-            steps=steps,
-            epochs=epochs,
-            batch_size=batch_size,
-            weights=weights,
-            seed=seed,
-            checkpoints=work,
-        )
-        model.save(work / "model.keras")
-        try:
-            report = kerasda_export.export(model, out, target_domain, codes=method == "dah")
-        except (OSError, kerasda_export.ExportError) as error:
-            raise OSError(f"{error}. The trained model is {work / 'model.keras'}") from error
-        shutil.rmtree(work)
-    _print_bundle(out, report)
+    from kerasda_apps.adaptation import adapt_and_export
+    from kerasda_export import Budget
+
+    budget = Budget(max_size_mb, max_latency_ms, device_slowdown)
+    report = adapt_and_export(
+        (source, target, target_labelled),
+        out,
+        resume=resume,
+        skip_unreadable=skip_unreadable,
+        float16=float16,
+        method=method,
+        backbone=backbone,
+        teacher=teacher,
+        image_size=image_size,
+        trainable_blocks=trainable_blocks,
+        steps=steps,
+        epochs=epochs,
+        batch_size=batch_size,
+        budget=budget if max_size_mb or max_latency_ms else None,
+        weights=weights,
+        seed=seed,
+    )
+    if report:
+        _print_bundle(out, report)
 
 
 @app.command()
@@ -132,6 +125,7 @@ def export(
         Option(metavar="BLACK WHITE", help="For a plain Keras model: its pixel range."),
     ] = None,
     codes: Annotated[bool, Option("--codes", help="For DAH: also export its codes.")] = False,
+    float16: Float16 = False,
     skip_unreadable: SkipUnreadable = False,
 ) -> None:
     """Write a bundle for a saved model."""
@@ -146,6 +140,7 @@ def export(
         class_names=read_class_names(labels) if labels else None,
         input_range=input_range,
         codes=codes,
+        float16=float16,
     )
     _print_bundle(out, report)
 

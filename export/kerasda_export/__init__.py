@@ -1,6 +1,7 @@
 """Exports a Keras image classifier as verified TFLite and ONNX files."""
 
+from kerasda_export.budget import Budget
 from kerasda_export.bundle import export
 from kerasda_export.verification import ExportError
 
-__all__ = ["ExportError", "export"]
+__all__ = ["Budget", "ExportError", "export"]

@@ -1,30 +1,26 @@
 """Writes the bundle: every file of a model, verified, with what is needed to use it."""
 
 import json
+import os
 import platform
 import shutil
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
-from tqdm import tqdm
 
 import kerasda_runtime
 from kerasda.account import Account
 from kerasda.backbones.presets import MODEL_PREFIX
 from kerasda.methods import DAH, Method
-from kerasda.training.inputs import PIXELS, Range, as_domain
-from kerasda_export import folder, inference, onnx_files, report, tflite
-from kerasda_export.inference import InferenceGraph
+from kerasda.training.inputs import Range, as_domain
+from kerasda_export import folder, inference, report
 from kerasda_export.tflite_metadata import LABELS_FILE, labels_text
-from kerasda_export.verification import ExportError, verify
+from kerasda_export.writer import CALIBRATION_IMAGES, Writer
 
 FORMAT_VERSION = 1
-CALIBRATION_IMAGES = 128
 VERIFICATION_IMAGES = 384
 PACKAGES = ("kerasda", "keras", "tensorflow", "tf2onnx", "onnxruntime", "ai-edge-litert")
 
@@ -37,6 +33,7 @@ def export(
     class_names: Sequence[str] | None = None,
     input_range: Range | None = None,
     codes: bool = False,
+    float16: bool = False,
 ) -> dict[str, Any]:
     """Writes float and int8 TFLite and ONNX files, each checked in its own runtime.
 
@@ -48,6 +45,7 @@ def export(
         class_names: In the order of the outputs. Our methods know their own.
         input_range: What black and white are to the model, such as `(0, 1)`, where it cannot tell.
         codes: For `DAH`, whether to also write `codes.*` files, whose outputs' signs are the bits.
+        float16: Whether to also write `model.float16.*` files, of half the float ones' size.
 
     Returns:
         The contents of `report.json`.
@@ -75,7 +73,7 @@ def export(
             pixels,
             getattr(model, "class_names", None) if class_names is None else class_names,
         )
-        writer = _Writer(staging, pixels, inference.must_quantize(model))
+        writer = Writer(staging, pixels, inference.must_quantize(model), float16)
         probabilities = writer.write(graph, "model")
         if codes:
             writer.write(inference.pixel_graph([model.encoder()], shape, input_range), "codes")
@@ -95,74 +93,18 @@ def export(
             "calibration_images": len(writer.calibration),
             "verification_images": len(writer.verification),
             "files": writer.measured,
+            "repairs": writer.repairs,
             "left_out": writer.left_out,
             "choices": account.choices,
             "candidates": account.candidates,
             "source_validation_accuracy": account.source_validation_accuracy,
-            "machine": f"{platform.system()} {platform.machine()}",
+            "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
             "versions": {name: metadata.version(name) for name in PACKAGES},
         }
         (staging / "report.json").write_text(json.dumps(summary, indent=2) + "\n")
         page = report.render(summary, account, pixels, domain.input_names, probabilities)
         (staging / "report.html").write_text(page, "utf-8", errors="replace")
     return summary
-
-
-class _Writer:
-    """Converts graphs to every format, and keeps what it measured on each file."""
-
-    def __init__(self, staging: Path, pixels: np.ndarray, must_quantize: bool) -> None:
-        self.staging, self.pixels, self.must_quantize = staging, pixels, must_quantize
-        count = min(CALIBRATION_IMAGES, -(-len(pixels) // 2))
-        self.calibration = pixels[:count].copy()
-        # One black and one white pixel keep the input raw, however dark the images are.
-        self.calibration[0, 0, 0], self.calibration[0, -1, -1] = PIXELS
-        self.verification = pixels[count:] if len(pixels) > count else pixels
-        self.measured: dict[str, dict[str, float]] = {}
-        self.left_out: dict[str, str] = {}
-
-    def write(self, graph: InferenceGraph, stem: str) -> np.ndarray:
-        """Returns the Keras model's outputs on all the images."""
-        outputs = graph.run(self.pixels)
-        float_onnx = self.staging / f"{stem}.float.onnx"
-        converters: dict[str, Callable[[Path], None]] = {
-            "float.tflite": lambda path: tflite.write_float(graph, path),
-            "float.onnx": lambda path: onnx_files.write_float(graph, path),
-            "int8.tflite": lambda path: tflite.write_int8(graph, self.calibration, path),
-            "int8.onnx": lambda path: onnx_files.write_int8(
-                graph, float_onnx, self.calibration, path
-            ),
-        }
-        for kind in tqdm(converters, "Exporting", unit="file", delay=1, disable=None):
-            path = self.staging / f"{stem}.{kind}"
-            try:
-                self._convert(converters[kind], path, outputs[-len(self.verification) :])
-            except ExportError as error:
-                if self.must_quantize or kind.startswith("float"):
-                    raise
-                path.unlink(missing_ok=True)
-                self.left_out[path.name] = str(error)
-        return outputs
-
-    def _convert(self, convert: Callable[[Path], None], path: Path, expected: np.ndarray) -> None:
-        try:
-            convert(path)
-            measured = verify(path, self.verification, expected, path.name.startswith("codes"))
-        except (ExportError, OSError):
-            raise
-        except Exception as error:  # The converters' errors share no narrower base class.
-            cause = " ".join(str(error).split())[:300]
-            raise ExportError(f"Cannot make {path.name}: {cause}") from error
-        self.measured[path.name] = asdict(measured)
-
-    def write_sample(self) -> None:
-        """An input with each file's output, for `predict.py --check`."""
-        pixels = self.verification[:1]
-        outputs: dict[str, Any] = {
-            name: kerasda_runtime.Classifier(self.staging / name).predict(pixels)
-            for name in self.measured
-        }
-        np.savez_compressed(self.staging / kerasda_runtime.SAMPLE_FILE, pixels=pixels, **outputs)
 
 
 def _settings(model: keras.Model) -> dict[str, Any]:

@@ -7,19 +7,32 @@ import tensorflow as tf
 
 from kerasda_export import tflite_metadata
 from kerasda_export.inference import InferenceGraph
+from kerasda_export.int8 import Repaired
+from kerasda_export.int8.network import rounded
+
+LARGEST_WEIGHT = 127
 
 
 def write_float(graph: InferenceGraph, path: Path) -> None:
     tflite_metadata.write(_converter(graph, "uint8").convert(), graph.output_names, path)
 
 
-def write_int8(graph: InferenceGraph, calibration: np.ndarray, path: Path) -> None:
-    """Integers throughout. Calibration that spans 0..255 gives the input a scale of 1."""
-    converter = _converter(graph, "float32")
+def write_float16(graph: InferenceGraph, path: Path) -> None:
+    converter = _converter(graph, "uint8")
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    converter.representative_dataset = lambda: ([np.float32(image[None])] for image in calibration)
-    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
-    converter.inference_input_type = tf.uint8
+    converter.target_spec.supported_types = [tf.float16]
+    tflite_metadata.write(converter.convert(), graph.output_names, path)
+
+
+def write_int8(repaired: Repaired, calibration: np.ndarray, path: Path) -> None:
+    graph = repaired.graph(rounded)
+    converter = _converter(graph, "uint8" if repaired.network.stem_length else "float32")
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    # Calibration makes integers of everything. Without it, what has no range stays in float.
+    if not repaired.network.stem_length:
+        converter.representative_dataset = lambda: ([np.float32(x[None])] for x in calibration)
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+        converter.inference_input_type = tf.uint8
     tflite_metadata.write(converter.convert(), graph.output_names, path)
 
 

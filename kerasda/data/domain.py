@@ -71,6 +71,8 @@ class Domain:
 
     def with_mixed_resampling(self, size: Size) -> Domain:
         """Half of the images reach `size` without antialiasing, as they will on a phone."""
+        if images.typical_side(self.sample(16).inputs) <= max(size):
+            return self
         smooth, digests = self.pixels(size), self.digests
 
         def mixed(row: int) -> np.ndarray:

@@ -48,7 +48,7 @@ def decode(inputs: list[Path] | np.ndarray, size: Size, name: str) -> np.ndarray
 
 
 def decode_as_phones(item: Path | np.ndarray, size: Size) -> np.ndarray:
-    """One image that is known to be readable, stretched without antialiasing."""
+    """One readable image, stretched without antialiasing."""
     if isinstance(item, Path):
         return read_image(item, size, antialias=False)
     (pixels,) = resize(item[None], item.shape[:2], "an image")

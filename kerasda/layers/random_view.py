@@ -21,7 +21,6 @@ class RandomView(keras.layers.Layer):
         zoom: Of the logarithm of the magnification. Half as much again stretches each axis.
         shift: As a share of the side.
         shear: The horizontal displacement per unit of height.
-        bend: How far the middle of each axis moves while its ends stay, as a share of the side.
         flip: Whether to mirror half of the images.
         colour: Of each channel's gain and offset, as a share of the full range.
         repaint: The chance that black and white become two random, mottled colours, and strokes
@@ -38,7 +37,6 @@ class RandomView(keras.layers.Layer):
         zoom: float = 0.0,
         shift: float = 0.0,
         shear: float = 0.0,
-        bend: float = 0.0,
         flip: bool = False,
         colour: float = 0.0,
         repaint: float = 0.0,
@@ -48,7 +46,6 @@ class RandomView(keras.layers.Layer):
         self.zoom = zoom
         self.shift = shift
         self.shear = shear
-        self.bend = bend
         self.flip = flip
         self.colour = colour
         self.repaint = repaint
@@ -60,10 +57,6 @@ class RandomView(keras.layers.Layer):
         count, height, width, channels = ops.shape(inputs)
         zoom, stretch, down, right, shear, mirror, chance = ops.unstack(self._draw(7, count, 1))
         rows, columns = (pixel_centres(side, self.compute_dtype) for side in (height, width))
-        if self.bend:
-            rows, columns = (
-                x + self.bend * self._draw(count, 1) * (1 - 4 * x**2) for x in (rows, columns)
-            )
         rows = rows * ops.exp(self.zoom * (zoom + stretch / 2)) + self.shift * down
         columns = columns * ops.exp(self.zoom * (zoom - stretch / 2)) + self.shift * right
         if self.flip:
@@ -103,5 +96,5 @@ class RandomView(keras.layers.Layer):
         return input_shape
 
     def get_config(self) -> dict[str, Any]:
-        names = ("zoom", "shift", "shear", "bend", "flip", "colour", "repaint")
+        names = ("zoom", "shift", "shear", "flip", "colour", "repaint")
         return super().get_config() | {name: getattr(self, name) for name in names}

@@ -73,7 +73,9 @@ class NeighbourhoodConsistency(Method):
         belief = assign_to_prototypes(source, labelled["labels"], target, num_classes)
         shares, usual = belief.mean(axis=0), np.eye(num_classes)[labelled["labels"]].mean(axis=0)
         if layer == "bottleneck":
-            is_clear = int(self.schedule.step.numpy()) and np.abs(shares - usual).sum() / 2 > CLEAR_SHIFT
+            is_clear = (
+                int(self.schedule.step.numpy()) and np.abs(shares - usual).sum() / 2 > CLEAR_SHIFT
+            )
             shares = shares if is_clear else usual
         self.shares.assign(shares)
         table = mutual_neighbours(target, self.neighbours)

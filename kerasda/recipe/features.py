@@ -38,16 +38,18 @@ class FeatureExtractor:
     Args:
         name: Of a pretrained backbone.
         weights: A folder to use in place of the hub, as in `kerasda.backbones.create`.
+        exact: Whether to stay in float32.
     """
 
-    def __init__(self, name: str, weights: str | Path | None = None) -> None:
+    def __init__(self, name: str, weights: str | Path | None = None, exact: bool = False) -> None:
         preset = backbones.PRESETS.get(name)
         if preset is None or preset.repository is None:
             choices = ", ".join(each for each, p in backbones.PRESETS.items() if p.repository)
             raise ValueError(f"{name!r} is not a pretrained backbone. Choose from: {choices}")
         self.name, self.weights = name, weights
         self.size = (preset.image_size, preset.image_size)
-        self.quantized = name.startswith("dinov2") and not tf.config.list_physical_devices("GPU")
+        is_slow = name.startswith("dinov2") and not tf.config.list_physical_devices("GPU")
+        self.quantized = is_slow and not exact
         with pretrained.locate(preset.repository, weights).open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
         precision = "int8" if self.quantized else "float32"

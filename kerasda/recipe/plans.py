@@ -9,14 +9,16 @@ from kerasda.account import Account
 from kerasda.data import Domain, images
 from kerasda.layers import RandomView
 from kerasda.methods import METHODS, Distillation, Method, NeighbourhoodConsistency
+from kerasda.recipe import students
 from kerasda.recipe.features import FeatureExtractor
 from kerasda.recipe.teacher import label_target
 
 LARGEST_SMALL_SIDE = 64
 TEACHER = "dinov2_base"
-STUDENT = "mobilenet_v2"
-STUDENT_SIDE = 160
 STUDENT_BLOCKS = 7
+STUDENT_BATCH = (16, 24)
+STUDENT_PASSES = 8  # Over the target, within the limits below.
+FEWEST_STEPS, MOST_STEPS = 400, 3000
 
 
 class Plan(NamedTuple):
@@ -30,6 +32,7 @@ def choose(
     target: Domain,
     labelled: Domain | None,
     account: Account,
+    budget: students.Budget | None,
     *,
     method: str | None,
     backbone: str | None,
@@ -38,36 +41,44 @@ def choose(
 ) -> Plan:
     side = max(images.typical_side(domain.sample(16).inputs) for domain in (source, target))
     is_small = side <= LARGEST_SMALL_SIDE
-    backbone = backbone or ("digits_cnn" if is_small else STUDENT)
-    is_pretrained = backbones.preset_named(backbone).repository is not None
-    if is_small and not is_pretrained:
-        options["image_size"] = options["image_size"] or 32
+    has_teacher = method is None and (teacher is not None or not is_small)
     options["class_names"] = source.class_names
+    candidates = students.candidates(backbone, options.pop("image_size"), is_small, has_teacher)
+
+    def make(backbone: str, image_size: int | None) -> Method:
+        settings = options | {"image_size": image_size}
+        if method:
+            return METHODS[method](backbone, **settings)
+        return _student(backbone, settings) if has_teacher else _direct(source, backbone, settings)
+
+    # It is made first, so that wrong settings are found before the teacher's slow pass.
+    model, backbone = students.first_to_fit(candidates, make, budget, target, account)
     if method:
         account.choices.append(f"{method} on {backbone}, as asked.")
-        return Plan(METHODS[method](backbone, **options))
-    if is_small and teacher is None:
+        return Plan(model)
+    if isinstance(model, Distillation):
+        _teach(model, source, target, labelled, teacher or TEACHER, options["weights"], account)
         account.choices.append(
-            f"The images are about {side} pixels a side, too few for a pretrained teacher, so "
-            f"{backbone} is adapted directly, by neighbourhood consistency."
+            f"The student is {backbone}, taught by source labels and the teacher's."
         )
-        return _for_small_images(source, backbone, account, options)
-    return _for_photos(source, target, labelled, backbone, teacher or TEACHER, account, options)
-
-
-def _for_small_images(
-    source: Domain, backbone: str, account: Account, options: dict[str, Any]
-) -> Plan:
-    is_shape = _only_shape_matters(source)
-    if is_shape:
+        steps = np.clip(STUDENT_PASSES * len(target) // STUDENT_BATCH[1], FEWEST_STEPS, MOST_STEPS)
+        return Plan(model, int(steps), STUDENT_BATCH)
+    account.choices.append(
+        f"The images are about {side} pixels a side, too few for a pretrained teacher, so "
+        f"{backbone} is adapted directly, by neighbourhood consistency."
+    )
+    if _only_shape_matters(source):
         account.choices.append(
             "The source is grey and its classes are about equally bright, so training repaints "
             "the images in random colours."
         )
-    view = RandomView(
-        zoom=0.3, shift=0.1, shear=0.3, bend=0.15, colour=0.15, repaint=0.7 if is_shape else 0
-    )
-    return Plan(NeighbourhoodConsistency(backbone, augmentation=view, dropout=0.2, **options), 2500)
+    return Plan(model, steps=2500)
+
+
+def _direct(source: Domain, backbone: str, options: dict[str, Any]) -> Method:
+    repaint = 0.7 if _only_shape_matters(source) else 0
+    view = RandomView(zoom=0.3, shift=0.1, shear=0.4, colour=0.15, repaint=repaint)
+    return NeighbourhoodConsistency(backbone, augmentation=view, dropout=0.2, **options)
 
 
 def _only_shape_matters(source: Domain) -> bool:
@@ -79,30 +90,29 @@ def _only_shape_matters(source: Domain) -> bool:
     return np.ptp(pixels, axis=-1).mean() < 2 and by_class[labels].var() < brightness.var() / 2
 
 
-def _for_photos(
+def _student(backbone: str, options: dict[str, Any]) -> Distillation:
+    preset = backbones.preset_named(backbone)
+    if preset.compact and preset.repository:
+        blocks = options["trainable_blocks"]
+        options["trainable_blocks"] = STUDENT_BLOCKS if blocks is None else blocks
+        options["backbone_rate"] = 0.2
+    view = RandomView(zoom=0.25, shift=0.1, colour=0.2) if preset.compact else None
+    return Distillation(backbone, augmentation=view, dropout=0.2, bottleneck_units=128, **options)
+
+
+def _teach(
+    student: Distillation,
     source: Domain,
     target: Domain,
     labelled: Domain | None,
-    backbone: str,
     teacher: str,
+    weights: str | None,
     account: Account,
-    options: dict[str, Any],
-) -> Plan:
-    preset = backbones.preset_named(backbone)
-    if preset.compact:
-        options["image_size"] = options["image_size"] or STUDENT_SIDE
-    if preset.compact and preset.repository and options["trainable_blocks"] is None:
-        options["trainable_blocks"] = STUDENT_BLOCKS
-    view = RandomView(zoom=0.25, shift=0.1, colour=0.2) if preset.compact else None
-    # Made first, so that wrong settings are found before the teacher's slow pass.
-    student = Distillation(
-        backbone, augmentation=view, dropout=0.2, bottleneck_units=128, **options
-    )
-    extract = FeatureExtractor(teacher, options["weights"])
+) -> None:
+    extract = FeatureExtractor(teacher, weights)
     account.choices.append(f"The teacher is {teacher}, frozen.")
-    for domain in (source, target, labelled):
-        if domain:
-            student.arrays_of(domain)
+    for domain in filter(None, (source, target, labelled)):
+        student.arrays_of(domain)  # Names any unreadable files before the slow pass.
 
     def features(domain: Domain) -> Domain:
         return domain.with_inputs(extract(domain))
@@ -112,9 +122,7 @@ def _for_photos(
         features(source),
         features(target.take(order)),
         labelled and features(labelled),
-        options["seed"],
+        student.seed,
         account,
     )
     student.learn_from(wanted[np.argsort(order)])
-    account.choices.append(f"The student is {backbone}, taught by source labels and the teacher's.")
-    return Plan(student, steps=800, batch_size=(16, 48))

@@ -9,6 +9,7 @@ from kerasda.methods import METHODS, Method
 from kerasda.recipe import pictures, plans
 from kerasda.recipe.checkpoints import Checkpoint
 from kerasda.recipe.splitting import hold_out
+from kerasda.recipe.students import Budget
 from kerasda.training.inputs import as_domain
 
 EPOCHS = 10  # A run of some number of steps is logged and checkpointed this many times.
@@ -27,6 +28,7 @@ def adapt(
     steps: int | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
+    budget: Budget | None = None,
     weights: str | Path | None = None,
     seed: int = 0,
     checkpoints: str | Path | None = None,
@@ -50,6 +52,7 @@ def adapt(
         steps: The length of training.
         epochs: The length of training, in passes over the larger domain.
         batch_size: For each domain.
+        budget: A `kerasda_export.Budget`. The backbone and the image size are chosen to fit it.
         weights: A folder of pretrained weights, in place of the Hugging Face Hub.
         seed: The same seed gives the same model on the same machine.
         checkpoints: A folder for progress. The same call goes on from what it holds.
@@ -74,21 +77,22 @@ def adapt(
         "seed": seed,
     }
     run = options | {"steps": steps, "epochs": epochs, "batch_size": batch_size}
+    run["budget"] = budget and repr(budget)
     callbacks = (
         [Checkpoint(Path(checkpoints), run, [source, target, labelled])] if checkpoints else []
     )
 
     account = Account()
-    plan = plans.choose(source, target, labelled, account, **options)
+    plan = plans.choose(source, target, labelled, account, budget, **options)
     model = plan.model
     model.account = account
-    model.compile()
     steps = steps or plan.steps or model.default_steps
-    training, validation = hold_out(source, model.built_shape[1:3])
+    size = model.built_shape[1:3]
+    training, validation = hold_out(source, size)
     before = pictures.sample_features(model, source, target)
     model.fit(
-        training,
-        target=target,
+        training.with_mixed_resampling(size),
+        target=target.with_mixed_resampling(size),
         target_labelled=labelled,
         validation_data=validation,
         batch_size=batch_size or plan.batch_size,

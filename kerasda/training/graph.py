@@ -41,10 +41,18 @@ def trace(model: keras.Layer, inputs: Tensor) -> list[Call]:
                 layer,
                 input_tensors=keras.tree.pack_sequence_as(layer.input, [inner]),
                 clone_function=lambda child: child,
-                call_function=call,
+                call_function=call_inside,
             )
         else:
             calls.append(Call(layer, args, kwargs, layer(*args, **kwargs)))
+        return calls[-1].output
+
+    def call_inside(layer: Any, /, *args: Any, **kwargs: Any) -> Tensor:
+        """A model that is being cloned needs outputs that Keras sees as connected to its inputs."""
+        output = call(layer, *args, **kwargs)
+        if calls[-1].layer is not layer:
+            cast = functools.partial(keras.ops.cast, dtype=output.dtype)
+            calls.append(Call(cast, (output,), {}, layer(*args, **kwargs)))
         return calls[-1].output
 
     if not model.built:

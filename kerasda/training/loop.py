@@ -59,7 +59,9 @@ class Loop:
         model, schedule = self.model, self.model.schedule
         model.stop_training = False
         self.callbacks.on_train_begin()  # `BackupAndRestore` moves the schedule on here.
-        first_epoch = (int(schedule.step.numpy()) - int(schedule.first_step.numpy())) // self.data.steps_per_epoch
+        first_epoch = (
+            int(schedule.step.numpy()) - int(schedule.first_step.numpy())
+        ) // self.data.steps_per_epoch
         logs: Logs = {}
         for epoch in range(first_epoch, self.epochs):
             if epoch > first_epoch:
@@ -72,7 +74,9 @@ class Loop:
             model.reset_metrics()
             self.callbacks.on_epoch_begin(epoch)
             model.on_epoch_begin(self.data.feed)
-            logs = self._run_epoch(int(schedule.first_step.numpy()) + epoch * self.data.steps_per_epoch)
+            logs = self._run_epoch(
+                int(schedule.first_step.numpy()) + epoch * self.data.steps_per_epoch
+            )
             model.refresh(self.data.feed)
             logs |= validate(epoch, self.callbacks)
             self.callbacks.on_epoch_end(epoch, logs)

@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from kerasda_apps.cli import WORK_FOLDER, app
+from kerasda_apps.adaptation import WORK_FOLDER
+from kerasda_apps.cli import app
+from tests.cluster import run_workers
 from tests.shifts import CLASSES, same_weights, save_folder, shapes
 
 KERASDA = shutil.which("kerasda", path=Path(sys.executable).parent)
@@ -81,6 +83,24 @@ def test_a_killed_run_resumes_to_the_same_model(bundle):
     assert same_weights(*models)
 
 
+def test_two_workers_write_one_bundle():
+    outputs = run_workers(lambda index: [KERASDA, *ADAPT, *SHORT, "--out", f"worker-{index}"])
+    assert ["Next: open" in output for output in outputs] == [True, False]
+    assert not Path("worker-1").exists()
+    assert "accuracy 100.00%" in call("evaluate", "worker-0/model.int8.onnx", "labelled").stdout
+
+
+def test_the_model_is_chosen_to_fit_a_budget():
+    call(*ADAPT[:-2], *SHORT, "--max-size-mb", "0.4", "--float16", "--out", "fitted")
+    report = json.loads(Path("fitted/report.json").read_text())
+    assert report["input_shape"] == [24, 24, 3]
+    assert "digits_cnn at 32 pixels would take" in report["choices"][0]
+    sizes = {name: file["size_bytes"] for name, file in report["files"].items()}
+    for suffix in ("tflite", "onnx"):
+        assert sizes[f"model.int8.{suffix}"] < 0.4e6
+        assert sizes[f"model.float16.{suffix}"] < 0.55 * sizes[f"model.float.{suffix}"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -92,6 +112,10 @@ def test_a_killed_run_resumes_to_the_same_model(bundle):
         ("--source source --target broken", "bad.jpg: not an image"),
         ("--source source --target target --method dnan", "Unknown method 'dnan'.*dann"),
         ("--source source --target target --backbone vgg", "Unknown backbone 'vgg'"),
+        (
+            f"{' '.join(ADAPT[1:])} --max-latency-ms 1 --device-slowdown 1e6",
+            "No model fits the budget.*digits_cnn at 16 pixels would take about .* ms, not 1",
+        ),
         ("--source source --target target --method so_hot", "needs `target_labelled`"),
     ],
 )

@@ -9,8 +9,11 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 from keras import layers
 
+from benchmarks.peers.with_mediapipe import classify
 from kerasda.methods import DAH, SourceOnly
 from kerasda_export import ExportError, export, folder, tflite
+from kerasda_export.int8.lowering import Limit
+from kerasda_export.int8.network import rounded
 from kerasda_runtime import Classifier
 from tests.shifts import CLASSES, save_folder, shapes, small_backbone
 
@@ -54,9 +57,8 @@ def test_int8_files_compute_in_integers(bundle):
     floats = [x for x in interpreter.get_tensor_details() if x["dtype"] == np.float32]
     assert [x["index"] for x in floats] == [interpreter.get_output_details()[0]["index"]]
     weights = onnx.load(bundle / "model.int8.onnx").graph.initializer
-    assert {x.data_type for x in weights if len(x.dims) > 1 and np.prod(x.dims) > 16} == {
-        onnx.TensorProto.INT8
-    }
+    kinds = {x.data_type for x in weights if len(x.dims) > 1 and np.prod(x.dims) > 16}
+    assert kinds == {onnx.TensorProto.INT8, onnx.TensorProto.UINT8}  # Kernels, and the offset.
 
 
 def test_dark_calibration_images_keep_the_input_raw(model, tmp_path):
@@ -107,6 +109,12 @@ def test_a_plain_grey_model_with_augmentation_and_logits(policy, tmp_path):
         assert np.mean(probabilities.argmax(axis=1) == LABELS) > 0.97
 
 
+@pytest.mark.parametrize("name", ["model.int8.tflite", "model.float.tflite"])
+def test_mediapipe_returns_class_names(name, bundle, tmp_path):
+    photos = sorted(save_folder(tmp_path, IMAGES[:40].repeat(40, 1).repeat(30, 2)).iterdir())
+    assert classify(bundle / name, photos) == [NAMES[label] for label in LABELS[:40]]
+
+
 def test_dah_exports_its_codes(tmp_path):
     hashing = trained(DAH, bits=16)
     export(hashing, tmp_path, IMAGES, codes=True)
@@ -116,10 +124,7 @@ def test_dah_exports_its_codes(tmp_path):
 
 
 def test_a_file_that_disagrees_is_an_error_and_leaves_nothing(model, tmp_path, monkeypatch):
-    write_int8 = tflite.write_int8
-    monkeypatch.setattr(
-        tflite, "write_int8", lambda graph, pixels, path: write_int8(graph, pixels // 255, path)
-    )
+    monkeypatch.setattr(tflite, "rounded", lambda limit, x: rounded(Limit(range=(0, 1e4)), x))
     with pytest.raises(ExportError, match=r"model\.int8\.tflite agrees .* on only"):
         export(model, tmp_path / "out", IMAGES)
     assert not list(tmp_path.iterdir())

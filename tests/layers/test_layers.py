@@ -65,13 +65,6 @@ def test_random_view_changes_images_only_as_told():
     assert (same ^ mirrored).all() and same.any() and mirrored.any()
 
 
-def test_bending_moves_the_middle_and_not_the_edges():
-    keras.utils.set_random_seed(0)
-    ramp = np.tile(np.arange(33, dtype="float32")[:, None, None], (32, 1, 33, 1))
-    moved = np.abs(layers.RandomView(bend=0.15)(ramp, training=True).numpy() - ramp).max((0, 2, 3))
-    assert 4 < moved[16] <= 0.15 * 33 and moved[[0, -1]].max() < 0.5
-
-
 def test_repainting_keeps_a_shape_but_not_its_colours():
     keras.utils.set_random_seed(0)
     images = np.zeros((64, 24, 24, 3), "float32")

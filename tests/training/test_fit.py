@@ -179,6 +179,13 @@ def test_layers_to_align_are_chosen_by_name():
         DAN(small_backbone(), 3, aligned_layers=["fc7"]).compile()
 
 
+def test_a_functional_backbone_may_hold_other_models():
+    inner = keras.Model(inputs := keras.Input((8, 8, 3)), small_backbone()(inputs))
+    outer = keras.Model(inputs := keras.Input((8, 8, 3)), layers.Dense(8)(inner(inputs)))
+    model = fitted(X, Y, target=TARGET, backbone=outer, epochs=20)
+    assert accuracy(model, X, Y) > 0.9
+
+
 def test_regression_with_a_subclassed_backbone():
     class Encoder(keras.Model):
         def __init__(self):

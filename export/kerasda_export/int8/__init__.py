@@ -1,0 +1,5 @@
+"""Prepares a network for int8, so that both converters get the same well-behaved graph."""
+
+from kerasda_export.int8.repair import Repaired, repair
+
+__all__ = ["Repaired", "repair"]

@@ -1,0 +1,107 @@
+"""A lowered network that runs in float, as int8 would, or as each converter must see it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kerasda.training import graph
+from kerasda.types import Tensor
+from kerasda_export.inference import InferenceGraph
+from kerasda_export.int8.lowering import Filter, Limit, Slope, lower
+
+FLOAT_SCOPE = "float_stem"  # In the names of the nodes that converters must leave in float.
+
+Hook = Callable[[Any, Tensor], Tensor]
+"""Runs in place of a `Filter` or a `Limit`, given that and its input."""
+
+
+def exactly(operation: Filter | Limit, x: Tensor) -> Tensor:
+    return operation(x)
+
+
+def rounded(limit: Limit, x: Tensor) -> Tensor:
+    """To 256 levels, with a gradient. TFLite's converter takes its range from this operation."""
+    return tf.quantization.fake_quant_with_min_max_args(x, *limit.range)
+
+
+def clipped(limit: Limit, x: Tensor) -> Tensor:
+    """ONNX Runtime's quantizer takes its range from this operation, and then removes it."""
+    lowest, highest = map(np.float32, limit.range)
+    return tf.raw_ops.ClipByValue(t=x, clip_value_min=lowest, clip_value_max=highest)
+
+
+class IntegerNetwork:
+    """A copy of a graph's weights, for the repairs to change.
+
+    Args:
+        source: The float graph.
+        largest_weight: The integer that a filter's largest weight becomes. Depthwise ones get 127.
+    """
+
+    def __init__(self, source: InferenceGraph, largest_weight: int) -> None:
+        self.largest_weight = largest_weight
+        self.stem_length = 0  # How many of the first calls stay in float.
+        pixels, self.start = (keras.Input((*source.size, 3)) for _ in range(2))
+        calls = graph.trace(keras.Model(pixels, source.function(pixels)), self.start)
+        self.calls = lower(graph.between(calls, self.start, calls[-1].output, training=False))
+        self.filters = [call.layer for call in self.calls if isinstance(call.layer, Filter)]
+        self.limits = [call.layer for call in self.calls if isinstance(call.layer, Limit)]
+
+    def run(self, pixels: Tensor, on_filter: Hook = exactly, on_limit: Hook = exactly) -> Tensor:
+        """The hooks see only the part after the float stem."""
+        hooks = {Filter: on_filter, Limit: on_limit}
+        stem, rest = self.calls[: self.stem_length], self.calls[self.stem_length :]
+        rest = [
+            call._replace(layer=partial(hooks[type(call.layer)], call.layer))
+            if type(call.layer) in hooks
+            else call
+            for call in rest
+        ]
+        handed_over = stem[-1].output if stem else self.start
+        with tf.name_scope(FLOAT_SCOPE):
+            x = graph.replay(stem, self.start, tf.cast(pixels, "float32"), handed_over)
+        return graph.replay(rest, handed_over, x, rest[-1].output)
+
+    def stem_lengths(self) -> list[int]:
+        """The places where a single tensor goes on, and is about to be stored in 8 bits."""
+        last_use = {id(x): at for at, call in enumerate(self.calls) for x in call.inputs}
+        reach = np.maximum.accumulate([last_use.get(id(call.output), 0) for call in self.calls])
+        return [
+            at
+            for at, call in enumerate(self.calls[1:], start=1)
+            if isinstance(call.layer, Limit) and max(reach[at - 1], last_use[id(self.start)]) == at
+        ]
+
+    def simulate(self, pixels: Tensor) -> Tensor:
+        """With weights and activations as int8 has them."""
+        return self.run(pixels, self.with_rounded_kernel, rounded)
+
+    def with_rounded_kernel(self, each: Filter, x: Tensor) -> Tensor:
+        return Filter(
+            each.apply, self.round_kernel(each, each.kernel), each.bias + each.correction
+        )(x)
+
+    def with_constant_kernel(self, each: Filter, x: Tensor) -> Tensor:
+        """The same, with the rounding done outside of the graph that is being traced."""
+        with tf.init_scope():
+            kernel = np.asarray(self.round_kernel(each, each.kernel))
+        return Filter(each.apply, kernel, each.bias + each.correction)(x)
+
+    def round_kernel(self, each: Filter, kernel: Tensor) -> Tensor:
+        """To the levels that a converter will choose for it, passing gradients straight through."""
+        largest = 127 if each.is_depthwise else self.largest_weight
+        step = tf.reduce_max(tf.abs(kernel), each.input_axes, keepdims=True) / largest + 1e-30
+        return kernel + tf.stop_gradient(tf.round(kernel / step) * step - kernel)
+
+    def state(self) -> list[tuple[Any, dict[str, Any]]]:
+        """What `restore` needs to undo a repair."""
+        ours = [call.layer for call in self.calls if isinstance(call.layer, Filter | Limit | Slope)]
+        return [(each, dict(vars(each))) for each in (self, *ours)]
+
+    def restore(self, state: list[tuple[Any, dict[str, Any]]]) -> None:
+        for each, fields in state:
+            vars(each).update(fields)

@@ -1,0 +1,111 @@
+"""Chooses what each tensor's 256 levels span, and evens out the channels that share them."""
+
+from collections import defaultdict
+
+import numpy as np
+from keras import layers
+
+from kerasda.data.storage import slices
+from kerasda.types import Tensor
+from kerasda_export.int8.lowering import Filter, Flatten, Limit, Slope, consumers
+from kerasda_export.int8.network import IntegerNetwork
+
+VALUES_AN_IMAGE = 1024
+LARGEST_GAIN = 32
+# These commute with a positive factor on each channel.
+HOMOGENEOUS = (
+    layers.GlobalAveragePooling2D,
+    layers.MaxPooling2D,
+    layers.Multiply,
+    layers.ZeroPadding2D,
+)
+
+
+class Statistics:
+    """Of the float network's activations on some images, for each `Limit`.
+
+    Attributes:
+        samples: Rows of channels, from random places.
+        peaks: Each channel's largest magnitude.
+    """
+
+    def __init__(self, network: IntegerNetwork, pixels: np.ndarray) -> None:
+        samples, peaks = defaultdict(list), defaultdict(list)
+        random = np.random.default_rng(0)
+
+        def record(limit: Limit, x: Tensor) -> Tensor:
+            rows = np.asarray(x := limit(x)).reshape(-1, x.shape[-1])
+            count = len(x) * max(2, VALUES_AN_IMAGE // x.shape[-1])
+            samples[limit].append(
+                np.maximum(random.choice(rows, count) if count < len(rows) else rows, limit.floor)
+            )
+            peaks[limit].append(np.maximum(rows.max(0), -np.maximum(rows.min(0), limit.floor)))
+            return x
+
+        for batch in slices(pixels, 16):
+            network.run(batch, on_limit=record)
+        self.samples = {limit: np.concatenate(each) for limit, each in samples.items()}
+        self.peaks = {limit: np.max(each, axis=0) for limit, each in peaks.items()}
+
+
+def choose_ranges(network: IntegerNetwork, pixels: np.ndarray) -> None:
+    """Trades the error of clipping for that of rounding. The last range, of logits, loses none."""
+    for limit, rows in Statistics(network, pixels).samples.items():
+        if limit.is_fixed:
+            continue
+        values = rows.ravel()
+        lowest, highest = min(values.min(), 0), max(values.max(), 1e-3)
+        if limit is not network.limits[-1]:
+            shares = np.geomspace(1.3, 0.2, 16)
+            tops = np.minimum(highest * shares, limit.clamp[1])
+            highest = min(tops, key=lambda top: _error(values, lowest, top))
+            if np.isinf(limit.floor).all():
+                lowest = min(lowest * shares, key=lambda bottom: _error(values, bottom, highest))
+            else:  # Aligning the levels to zero must not lift the lowest one above the floor.
+                lowest -= (highest - lowest) / 500
+        limit.range = float(lowest), float(highest)
+
+
+def _error(values: np.ndarray, lowest: float, highest: float) -> float:
+    step = (highest - lowest) / 255
+    rounding = np.count_nonzero(values) * step**2 / 12  # Zero is always exact.
+    return rounding + np.square(values - values.clip(lowest, highest)).sum()
+
+
+def equalize(network: IntegerNetwork, pixels: np.ndarray) -> None:
+    """Amplifies each filter's quiet channels, and undoes that in the filters that read them."""
+    peaks = Statistics(network, pixels).peaks
+    for made, stored in zip(network.calls, network.calls[1:], strict=False):
+        source, limit = made.layer, stored.layer
+        if not (isinstance(source, Filter) and isinstance(limit, Limit)) or limit.is_fixed:
+            continue
+        if readers := _readers(network, stored.output):
+            gains = peaks[limit].max() / np.maximum(peaks[limit], 1e-6)
+            gains = gains.clip(1, LARGEST_GAIN).astype(np.float32)
+            # A depthwise reader absorbs a gain for free. Any other pays in its weights' precision.
+            gains **= 1 if all(each.is_depthwise for each in readers) else 0.5
+            gains = 255 / np.round(255 / gains)  # A `Slope` can then undo them exactly.
+            source.scale_outputs(gains)
+            limit.floor = limit.floor * gains
+            for reader in readers:
+                reader.scale_inputs(1 / gains)
+    choose_ranges(network, pixels)
+
+
+def _readers(network: IntegerNetwork, tensor: Tensor) -> list[Filter | Slope]:
+    """The filters that a tensor's channels end in, or none if something else reads them too."""
+    found: list[Filter | Slope] = []
+    for call in consumers(network.calls, tensor):
+        layer = call.layer
+        if isinstance(layer, Filter | Slope):
+            found.append(layer)
+            continue
+        passes = type(layer) in (*HOMOGENEOUS, Flatten) or (
+            isinstance(layer, Limit) and np.isinf(layer.clamp[1])
+        )
+        is_once = sum(x is tensor for x in call.inputs) == 1
+        keeps_channels = passes and is_once and call.output.shape[-1] == tensor.shape[-1]
+        if not (keeps_channels and (further := _readers(network, call.output))):
+            return []
+        found += further
+    return found
