@@ -27,9 +27,9 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image, ImageOps, ImageTransform
 
-HEIF_SUFFIXES = {".heic", ".heif"}
-IMAGE_SUFFIXES = HEIF_SUFFIXES | {
-    *(".avif", ".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg"),
+HEIF_HEADERS = (b"ftyphei", b"ftyphev", b"ftypmif")  # Phones also name such files `.jpg`.
+IMAGE_SUFFIXES = {
+    *(".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jpeg", ".jpg"),
     *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
 }
 SAMPLE_FILE = "sample.npz"
@@ -63,6 +63,8 @@ def list_images(path: Path, parents: frozenset[Path] = frozenset()) -> Iterator[
 
 def to_pixels(image: Image.Image, size: Size, antialias: bool = True) -> np.ndarray:
     """Stretches a whole image to `size` and returns it as uint8 RGB. Phones do not antialias."""
+    if image.mode == "F":
+        raise ValueError("floating-point pixels have no known range: save them in 8 or 16 bits")
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey rather than scale it.
         image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
@@ -78,10 +80,11 @@ def to_pixels(image: Image.Image, size: Size, antialias: bool = True) -> np.ndar
 def read_image(path: Path, size: Size, antialias: bool = True) -> np.ndarray:
     """Reads an image file upright, as uint8 RGB of `size`. Raises `ValueError` if it cannot."""
     try:
-        if path.suffix.lower() in HEIF_SUFFIXES:
-            import pillow_heif
+        with open(path, "rb") as file:
+            if file.read(11)[4:] in HEIF_HEADERS:
+                import pillow_heif
 
-            pillow_heif.register_heif_opener()
+                pillow_heif.register_heif_opener()
         with Image.open(path) as image:
             if antialias:  # A JPEG decodes several times faster at a half to an eighth of its size.
                 image.draft(None, (max(size), max(size)))

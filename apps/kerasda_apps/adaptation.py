@@ -1,5 +1,6 @@
 """The work of `kerasda adapt`, on one device or several."""
 
+import json
 import shutil
 from contextlib import nullcontext
 from pathlib import Path
@@ -11,7 +12,7 @@ import kerasda
 from kerasda.data.storage import scratch_folder
 from kerasda.training import replicas
 from kerasda_export import ExportError, export
-from kerasda_export.folder import claim
+from kerasda_export.folder import LAST_FILE, claim, complete
 
 WORK_FOLDER = ".kerasda-work"
 
@@ -31,6 +32,9 @@ def adapt_and_export(
         locations: Of the sources, the target and any labelled target images.
         **options: For `kerasda.adapt`.
     """
+    if resume and complete(out):
+        shutil.rmtree(out / WORK_FOLDER, ignore_errors=True)
+        return json.loads((out / LAST_FILE).read_text())
     strategy = replicas.default_strategy()
     is_chief, work = replicas.is_chief(strategy), out / WORK_FOLDER
     with claim(out) if is_chief else nullcontext():

@@ -83,9 +83,6 @@ def adapt(
     skip_unreadable: SkipUnreadable = False,
 ) -> None:
     """Train on a labelled source and an unlabelled target, and write a bundle."""
-    if resume and (out / "report.json").is_file():
-        print(f"{out} is already complete.")
-        return
     from kerasda_apps.adaptation import adapt_and_export
     from kerasda_export import Budget
 

@@ -112,4 +112,4 @@ def _settings(model: keras.Model) -> dict[str, Any]:
         return {}
     config = model.get_config()
     plain = {key: value for key, value in config.items() if isinstance(value, int | float | str)}
-    return plain | {"steps": int(model.schedule.step.numpy())}
+    return plain | {"steps": model.schedule.position.step}

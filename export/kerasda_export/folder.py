@@ -11,6 +11,8 @@ from kerasda_runtime import is_clutter
 
 LOCK_FILE = ".kerasda.lock"
 STAGING_FOLDER = ".kerasda-staging"
+READY_FOLDER = ".kerasda-ready"
+LAST_FILE = "report.json"  # A folder that has it is whole.
 
 
 @contextmanager
@@ -49,7 +51,19 @@ def staged(folder: Path) -> Iterator[Path]:
         staging.mkdir()
         try:
             yield staging
-            for file in sorted(staging.iterdir()):
-                file.rename(folder / file.name)
+            staging.rename(folder / READY_FOLDER)
         finally:
-            shutil.rmtree(staging)
+            shutil.rmtree(staging, ignore_errors=True)
+        complete(folder)
+
+
+def complete(folder: Path) -> bool:
+    """Moves staged files into place, also for a run that was killed while doing so.
+
+    Returns whether the folder holds a whole bundle.
+    """
+    if (ready := folder / READY_FOLDER).is_dir():
+        for file in sorted(ready.iterdir(), key=lambda file: file.name == LAST_FILE):
+            file.rename(folder / file.name)
+        ready.rmdir()
+    return (folder / LAST_FILE).is_file()

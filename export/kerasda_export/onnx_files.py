@@ -35,7 +35,7 @@ def write_int8(repaired: Repaired, calibration: np.ndarray, path: Path) -> None:
     quantization.quantize_static(
         path,
         path,
-        _Images(calibration),
+        CalibrationImages(calibration),
         per_channel=True,
         activation_type=quantization.QuantType.QUInt8,
         weight_type=quantization.QuantType.QInt8,
@@ -82,7 +82,7 @@ def _full_range_overrides(model: onnx.ModelProto) -> dict[str, list[dict[str, in
     return overrides
 
 
-class _Images(quantization.CalibrationDataReader):
+class CalibrationImages(quantization.CalibrationDataReader):
     def __init__(self, pixels: np.ndarray) -> None:
         self.feeds = ({"pixels": image[None]} for image in pixels)
 

@@ -24,15 +24,20 @@ def unpack(path: Path) -> Path:
 
     try:
         if path.suffix.lower() == ".zip":
-            with zipfile.ZipFile(path) as zipped:
+            # macOS writes UTF-8 names without saying so, and PowerShell writes backslashes.
+            with zipfile.ZipFile(path, metadata_encoding="utf-8") as zipped:
                 check(sum(member.file_size for member in zipped.infolist()))
-                zipped.extractall(folder)
+                for entry in zipped.infolist():
+                    entry.filename = entry.filename.replace("\\", "/")
+                zipped.extractall(folder, zipped.infolist())
         else:
             with tarfile.open(path) as tarred:
                 size = 0
                 for member in tarred:
                     check(size := size + member.size)
                 tarred.extractall(folder, filter="data")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"The names in {path} are not UTF-8: unpack it yourself") from error
     except DAMAGE as error:
         raise ValueError(f"Cannot unpack {path}: {error}") from error
     return folder

@@ -159,7 +159,7 @@ class Method(Trainer):
         """Before training: may add streams and columns, or change how rows are drawn."""
 
     def on_epoch_begin(self, feed: Feed) -> None:
-        """Before each epoch: may change how rows are drawn, given the current weights."""
+        """Before each epoch that adapts: may change how rows are drawn, given the weights."""
 
     def on_adaptation_begin(self, feed: Feed) -> None:
         """Called once, when the warm-up ends."""

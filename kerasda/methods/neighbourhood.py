@@ -74,7 +74,7 @@ class NeighbourhoodConsistency(Method):
         shares, usual = belief.mean(axis=0), np.eye(num_classes)[labelled["labels"]].mean(axis=0)
         if layer == "bottleneck":
             is_clear = (
-                int(self.schedule.step.numpy()) and np.abs(shares - usual).sum() / 2 > CLEAR_SHIFT
+                self.schedule.position.step and np.abs(shares - usual).sum() / 2 > CLEAR_SHIFT
             )
             shares = shares if is_clear else usual
         self.shares.assign(shares)

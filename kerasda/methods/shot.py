@@ -46,7 +46,7 @@ class SHOT(Method):
         self.shares = self.add_weight(shape[:1], "ones", trainable=False, autocast=False)
 
     def prepare(self, feed: Feed) -> None:
-        if "source" not in feed and self.has_new_head and not int(self.schedule.step.numpy()):
+        if "source" not in feed and self.has_new_head and not self.schedule.position.step:
             raise ValueError("SHOT needs a source, or a `head` that was trained on one")
 
     def on_adaptation_begin(self, feed: Feed) -> None:

@@ -31,7 +31,7 @@ class Twinned(Method):
         self._copy_to_target()
 
     def refresh(self, feed: Feed) -> None:
-        if int(self.schedule.step.numpy()) <= int(self.schedule.adaptation_step.numpy()):
+        if self.schedule.position.step <= self.schedule.position.adaptation_step:
             self._copy_to_target()  # So that validation and checkpoints follow the warm-up.
 
     def _copy_to_target(self) -> None:

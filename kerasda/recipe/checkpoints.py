@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 
+from kerasda.backbones.presets import MODEL_PREFIX
 from kerasda.data import Domain
 from kerasda.data.domain import fingerprint
 from kerasda.data.storage import scratch_folder
@@ -35,6 +36,7 @@ class Checkpoint(keras.callbacks.Callback):
         self.run: dict[str, Any] = {
             "settings": settings | {"data": fingerprint(filter(None, domains))},
             "history": [],
+            "chosen": {},  # By a budget, whose timings might not choose the same again.
         }
         if (folder / RUN_FILE).is_file():
             earlier = json.loads((folder / RUN_FILE).read_text())
@@ -46,6 +48,8 @@ class Checkpoint(keras.callbacks.Callback):
             self.run = earlier
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
+        backbone = self.model.backbone.name.removeprefix(MODEL_PREFIX)
+        self.run["chosen"] = {"backbone": backbone, "image_size": self.model.built_shape[1]}
         if self.run["history"]:
             self.model.load_weights(self._weights(len(self.run["history"])))
             for epoch in self.run["history"]:

@@ -82,6 +82,9 @@ def adapt(
         [Checkpoint(Path(checkpoints), run, [source, target, labelled])] if checkpoints else []
     )
 
+    if budget and callbacks and (chosen := callbacks[0].run["chosen"]):
+        options, budget = options | chosen, None
+
     account = Account()
     plan = plans.choose(source, target, labelled, account, budget, **options)
     model = plan.model

@@ -7,6 +7,7 @@ from kerasda import backbones
 from kerasda.account import Account
 from kerasda.data import Domain
 from kerasda.methods import Method
+from kerasda.training import replicas
 
 Candidate = tuple[str, int | None]
 
@@ -53,7 +54,8 @@ def first_to_fit(
     for name, side in candidates:
         model = make(name, side)
         model.compile()
-        if not (excess := budget and budget.excess(model, target)):
+        excess = budget and budget.excess(model, target)
+        if not replicas.chiefs(bool(excess)):  # Workers' timings differ.
             return model, name
         miss = f"{name} at {model.built_shape[1]} pixels {excess}."
         account.choices.append(miss)

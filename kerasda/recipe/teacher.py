@@ -7,6 +7,7 @@ import numpy as np
 
 from kerasda.account import Account
 from kerasda.data import Domain
+from kerasda.data.storage import stack
 from kerasda.methods import NeighbourhoodConsistency, SourceOnly
 from kerasda.selection import Evidence, assign_to_prototypes
 from kerasda.selection.geometry import directions
@@ -26,7 +27,7 @@ def label_target(
     features = np.asarray(target.inputs)
     candidates = {
         "prototypes": assign_to_prototypes(
-            np.concatenate([np.asarray(domain.inputs) for domain in known]),
+            stack(np.asarray(domain.inputs) for domain in known),
             np.concatenate([domain.required_labels() for domain in known]),
             features,
             len(names),

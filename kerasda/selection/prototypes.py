@@ -7,6 +7,7 @@ from kerasda.selection.geometry import directions
 
 TEMPERATURE = 0.04
 ROUNDS = 10
+MOST_AT_ONCE = 16384
 SOURCE_VOTES = 10.0  # How many target inputs the source's prototype of a class counts as.
 PRIOR_VOTES = 10.0  # Added to each class's count, so that a small target stays near even shares.
 SHRINKAGE = 3.0  # Of the within-class covariance towards a sphere, in its mean eigenvalues.
@@ -20,7 +21,25 @@ def assign_to_prototypes(
     Expectation-maximization on a mixture with one direction a class. Each round estimates the shift
     that all classes share, each class's own direction and each class's share of the target, so a
     class that the target lacks fades rather than taking inputs from the others.
+
+    Above `MOST_AT_ONCE` rows it samples the source and takes the target in random parts, so that
+    memory stays flat.
     """
+    random = np.random.default_rng(0)
+    if len(source) > MOST_AT_ONCE:
+        order, each = random.permutation(len(source)), max(1, MOST_AT_ONCE // num_classes)
+        rows = np.concatenate([order[labels[order] == at][:each] for at in range(num_classes)])
+        source, labels = source[rows], labels[rows]
+    belief = np.empty((len(target), num_classes), np.float32)
+    for part in np.array_split(random.permutation(len(target)), -(-len(target) // MOST_AT_ONCE)):
+        part = np.sort(part)
+        belief[part] = _assign(source, labels, target[part], num_classes)
+    return belief
+
+
+def _assign(
+    source: np.ndarray, labels: np.ndarray, target: np.ndarray, num_classes: int
+) -> np.ndarray:
     members = np.eye(num_classes, dtype=np.float32)[labels]
     counts = members.sum(axis=0)
 
@@ -44,4 +63,4 @@ def assign_to_prototypes(
         lengths = np.sqrt(np.maximum((sums**2).sum(axis=1) - 2 * belief * dots + belief**2, 1e-9))
         evidence = (dots - belief) / lengths / TEMPERATURE
         belief = softmax(evidence + np.log(sizes - belief + PRIOR_VOTES) + unseen, axis=1)
-    return belief.astype(np.float32)
+    return belief

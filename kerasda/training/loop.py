@@ -59,24 +59,23 @@ class Loop:
         model, schedule = self.model, self.model.schedule
         model.stop_training = False
         self.callbacks.on_train_begin()  # `BackupAndRestore` moves the schedule on here.
-        first_epoch = (
-            int(schedule.step.numpy()) - int(schedule.first_step.numpy())
-        ) // self.data.steps_per_epoch
+        step, first_step, adaptation_step = schedule.position
+        first_epoch = (step - first_step) // self.data.steps_per_epoch
         logs: Logs = {}
         for epoch in range(first_epoch, self.epochs):
             if epoch > first_epoch:
                 self.data.next_epoch()
             replicas.require_agreement(
-                lambda: f"{int(schedule.step.numpy())} {fingerprint(self.data.domains.values())}",
+                lambda: f"{schedule.position.step} {fingerprint(self.data.domains.values())}",
                 "The workers differ in their data or their step. Give each the same inputs, seed "
                 "any shuffling, and keep checkpoints where all can read them.",
             )
             model.reset_metrics()
             self.callbacks.on_epoch_begin(epoch)
-            model.on_epoch_begin(self.data.feed)
-            logs = self._run_epoch(
-                int(schedule.first_step.numpy()) + epoch * self.data.steps_per_epoch
-            )
+            start = first_step + epoch * self.data.steps_per_epoch
+            if start + self.data.steps_per_epoch > adaptation_step:
+                model.on_epoch_begin(self.data.feed)
+            logs = self._run_epoch(start)
             model.refresh(self.data.feed)
             logs |= validate(epoch, self.callbacks)
             self.callbacks.on_epoch_end(epoch, logs)
@@ -88,8 +87,8 @@ class Loop:
 
     def _run_epoch(self, start: int) -> Logs:
         model, end = self.model, start + self.data.steps_per_epoch
-        step = resumed_at = int(model.schedule.step.numpy())
-        adaptation_step = int(model.schedule.adaptation_step.numpy())
+        step = resumed_at = model.schedule.position.step
+        adaptation_step = model.schedule.position.adaptation_step
         last_good = [(weight, weight.value.read_value()) for weight in model.weights]
         # Terms that a phase lacks are logged as 0, so that every epoch has the same columns.
         names = self._stepper(adapting=True).log_names + ["task_loss"] * bool(adaptation_step)

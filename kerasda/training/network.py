@@ -147,7 +147,9 @@ class Network:
             return [as_rows(view[name]) for name in names]
 
         chunks = self.passes((key, *names), activations, columns[key])
-        return [np.concatenate(each) for each in zip(*chunks, strict=True)]
+        widths = [as_rows(ops.zeros((1, *self.shapes[name][1:]))).shape[1] for name in names]
+        table = stack(np.concatenate(chunk, axis=1) for chunk in chunks)
+        return np.split(table, np.cumsum(widths)[:-1], axis=1)
 
     def passes(
         self, name: Hashable, function: Callable[[Tensor], Any], rows: np.ndarray, least: int = 8

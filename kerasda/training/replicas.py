@@ -86,7 +86,7 @@ def synchronized(*backbones: keras.Model) -> Iterator[None]:
 def chiefs(value: int) -> int:
     """The chief's value, on every worker: a new variable is broadcast from there."""
     strategy = tf.distribute.get_strategy()
-    return int(tf.Variable(value, dtype="int64")) if _has_workers(strategy) else value
+    return int(tf.Variable(int(value), dtype="int64").numpy()) if _has_workers(strategy) else value
 
 
 def require_agreement(describe: Callable[[], str], message: str) -> None:

@@ -1,10 +1,18 @@
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
 
 from kerasda.types import Tensor
+
+
+class Position(NamedTuple):
+    """The values of a `Schedule`'s variables, for code outside of a step."""
+
+    step: int
+    first_step: int
+    adaptation_step: int
 
 
 class Schedule(keras.layers.Layer):
@@ -25,9 +33,14 @@ class Schedule(keras.layers.Layer):
         )
         self.built = True
 
+    @property
+    def position(self) -> Position:
+        variables = self.step, self.first_step, self.adaptation_step
+        return Position(*(int(each.numpy()) for each in variables))
+
     def plan(self, done: int, total: int, warmup: float) -> None:
         """Lays out a `fit` of `total` steps, of which `done` were taken before."""
-        step = int(self.step.numpy())
+        step = self.position.step
         self.first_step.assign(step - done)
         self.last_step.assign(step - done + total)
         if step == 0:

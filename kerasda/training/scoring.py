@@ -103,4 +103,4 @@ class Scorer:
 
 def plain(logs: Logs) -> Logs:
     """With Python floats for scalars."""
-    return {name: x if getattr(x, "shape", ()) else float(x) for name, x in logs.items()}
+    return {name: x if np.ndim(x) else float(x) for name, x in logs.items()}

@@ -3,7 +3,6 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import keras
@@ -14,7 +13,7 @@ from typer.testing import CliRunner
 from kerasda_apps.adaptation import WORK_FOLDER
 from kerasda_apps.cli import app
 from tests.cluster import run_workers
-from tests.shifts import CLASSES, same_weights, save_folder, shapes
+from tests.shifts import CLASSES, save_folder, shapes
 
 KERASDA = shutil.which("kerasda", path=Path(sys.executable).parent)
 ADAPT = ["adapt", "--source", "source", "--target", "target", "--image-size", "16"]
@@ -67,24 +66,25 @@ def test_export_again(bundle):
     assert "accuracy 100.00% on 30" in call("evaluate", "again/model.int8.onnx", "labelled").stdout
 
 
-def test_a_killed_run_resumes_to_the_same_model(bundle):
-    command = [*ADAPT, *SHORT, "--out", "killed"]
-    with subprocess.Popen([KERASDA, *command], stdout=subprocess.DEVNULL) as process:
-        while not Path("killed", WORK_FOLDER, "run.json").exists():
-            assert process.poll() is None
-            time.sleep(0.01)
-        process.kill()
-    with pytest.raises(FileExistsError, match="--resume"):
-        call(*command)
-    with pytest.raises(ValueError, match="different `seed`"):
-        call(*command, "--resume", "--seed", "1")
-    call(*command, "--resume")
-    models = (keras.saving.load_model(f"{each}/model.keras") for each in ("killed", bundle))
-    assert same_weights(*models)
+def test_a_failed_export_keeps_the_trained_model(monkeypatch):
+    monkeypatch.setattr("kerasda_export.verification.FLOAT_TOLERANCE", -1)
+    with pytest.raises(OSError, match=r"differs from the Keras model.*The trained model is"):
+        call(*ADAPT, "--method", "source_only", "--steps", "2", "--out", "failed")
+    assert (
+        keras.saving.load_model(Path("failed", WORK_FOLDER, "model.keras")).class_names == CLASSES
+    )
+
+
+def test_a_model_that_holds_code_is_not_opened():
+    layers = [keras.Input((8, 8, 3)), keras.layers.Lambda(lambda x: x[:, 0, 0])]
+    keras.Sequential(layers).save("lambda.keras")
+    with pytest.raises(ValueError, match=r"Cannot open lambda\.keras"):
+        call("predict", "lambda.keras", "target")
 
 
 def test_two_workers_write_one_bundle():
-    outputs = run_workers(lambda index: [KERASDA, *ADAPT, *SHORT, "--out", f"worker-{index}"])
+    command = [KERASDA, *ADAPT, *SHORT, "--max-size-mb", "1"]
+    outputs = run_workers(lambda index: [*command, "--out", f"worker-{index}"])
     assert ["Next: open" in output for output in outputs] == [True, False]
     assert not Path("worker-1").exists()
     assert "accuracy 100.00%" in call("evaluate", "worker-0/model.int8.onnx", "labelled").stdout

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import huggingface_hub
@@ -58,3 +59,6 @@ def test_weights_come_from_a_folder_without_the_hub(tmp_path, monkeypatch, needs
     assert backbones.create("mobilenet_v3_small", 32, weights=tmp_path).output_shape == (None, 1024)
     with pytest.raises(ValueError, match="does not hold weights for"):
         backbones.create("resnet18", 32, weights=tmp_path)
+    os.truncate(tmp_path / "model.safetensors", 10**6)  # As a download that was cut off.
+    with pytest.raises(ValueError, match="does not hold weights for"):
+        backbones.create("mobilenet_v3_small", 32, weights=tmp_path)

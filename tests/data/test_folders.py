@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from kerasda.data import archives, load
+from tests.limits import little_memory_and_time
 from tests.shifts import CLASSES, save_folder, shapes
 
 IMAGES, LABELS = shapes(12, 0)
@@ -51,6 +52,19 @@ def test_archives(kind, tmp_path):
     assert contents(load(make_archive(tmp_path / "data", kind, tmp_path / "in"))) == EXPECTED
 
 
+def test_zips_from_macos_and_powershell(tmp_path):
+    image = next(save_folder(tmp_path / "in", IMAGES[:1]).iterdir())
+    with zipfile.ZipFile(tmp_path / "data.zip", "w") as zipped:
+        for name in ("caf__/1.png", "tea\\1.png"):
+            zipped.write(image, name)
+    content = (tmp_path / "data.zip").read_bytes()
+    (tmp_path / "data.zip").write_bytes(content.replace(b"caf__", "café".encode()))
+    assert load(tmp_path / "data.zip").class_names == ["café", "tea"]
+    (tmp_path / "data.zip").write_bytes(content.replace(b"caf__", "cafés".encode("cp850")))
+    with pytest.raises(ValueError, match="not UTF-8"):
+        load(tmp_path / "data.zip")
+
+
 def test_an_archive_stays_inside_its_folder(tmp_path, monkeypatch):
     image = next(save_folder(tmp_path / "in", IMAGES[:1]).iterdir())
     monkeypatch.setattr(archives, "scratch_folder", lambda: tmp_path / "in")
@@ -68,7 +82,7 @@ def test_an_archive_past_the_limit_is_refused_from_its_header(tmp_path):
     member = tarfile.TarInfo("huge.png")
     member.size = archives.MAX_UNPACKED_BYTES + 1
     (tmp_path / "huge.tar").write_bytes(member.tobuf())
-    with pytest.raises(ValueError, match="unpacks to over"):
+    with little_memory_and_time(), pytest.raises(ValueError, match="unpacks to over"):
         load(tmp_path / "huge.tar")
 
 

@@ -8,6 +8,7 @@ from PIL import Image
 
 from kerasda.data import load
 from kerasda_runtime import read_image
+from tests.limits import little_memory_and_time
 
 SIZE = (16, 16)
 COLOUR = Image.new("RGB", (96, 64), "white")
@@ -51,12 +52,12 @@ def test_ordinary_files_read_like_clean_ones(name, tmp_path):
     np.testing.assert_array_equal(pixels, read_image(tmp_path / name, SIZE))
 
 
-def test_heic_needs_its_extra(tmp_path, monkeypatch):
-    pytest.importorskip("pillow_heif").from_pillow(COLOUR).save(tmp_path / "a.heic")
-    assert read_image(tmp_path / "a.heic", SIZE)[0, 0] == pytest.approx([200, 30, 60], abs=8)
+def test_heic_under_any_name_needs_its_extra(tmp_path, monkeypatch):
+    pytest.importorskip("pillow_heif").from_pillow(COLOUR).save(tmp_path / "a.jpg")
+    assert read_image(tmp_path / "a.jpg", SIZE)[0, 0] == pytest.approx([200, 30, 60], abs=8)
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with pytest.raises(ValueError, match="`heic` extra"):
-        read_image(tmp_path / "a.heic", SIZE)
+        read_image(tmp_path / "a.jpg", SIZE)
 
 
 def test_unreadable_files_are_listed_together_or_skipped(tmp_path):
@@ -74,5 +75,23 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path):
     content = path.read_bytes()
     header = b"IHDR" + struct.pack(">II", 20_000, 20_000) + content[24:29]
     path.write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
-    with pytest.raises(ValueError, match=r"huge\.png.*exceeds limit"):
+    with little_memory_and_time(), pytest.raises(ValueError, match=r"huge\.png.*exceeds limit"):
         read_image(path, SIZE)
+
+
+def test_floating_point_pixels_are_refused(tmp_path):
+    Image.fromarray(np.array(GREY, "float32") / 255).save(tmp_path / "scan.tif")
+    with pytest.raises(ValueError, match=r"scan\.tif: floating-point"):
+        read_image(tmp_path / "scan.tif", SIZE)
+
+
+def test_mixed_resampling_keeps_fine_detail_in_about_half_of_the_images(tmp_path):
+    for index, noise in enumerate(
+        np.random.default_rng(0).integers(0, 256, (40, 128, 128), "uint8")
+    ):
+        Image.fromarray(noise).save(tmp_path / f"{index}.png")
+    plain, mixed = (
+        x.pixels(SIZE).std(axis=(1, 2, 3))
+        for x in (load(tmp_path), load(tmp_path).with_mixed_resampling(SIZE))
+    )
+    assert 10 < np.sum(mixed > 3 * plain) == np.sum(mixed != plain) < 30

@@ -15,6 +15,7 @@ from kerasda_export import ExportError, export, folder, tflite
 from kerasda_export.int8.lowering import Limit
 from kerasda_export.int8.network import rounded
 from kerasda_runtime import Classifier
+from tests.limits import full_disk
 from tests.shifts import CLASSES, save_folder, shapes, small_backbone
 
 IMAGES, LABELS = shapes(120, 0)
@@ -126,6 +127,12 @@ def test_dah_exports_its_codes(tmp_path):
 def test_a_file_that_disagrees_is_an_error_and_leaves_nothing(model, tmp_path, monkeypatch):
     monkeypatch.setattr(tflite, "rounded", lambda limit, x: rounded(Limit(range=(0, 1e4)), x))
     with pytest.raises(ExportError, match=r"model\.int8\.tflite agrees .* on only"):
+        export(model, tmp_path / "out", IMAGES)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_full_disk_is_an_error_and_leaves_nothing(model, tmp_path):
+    with full_disk(30_000), pytest.raises(OSError, match="too large"):
         export(model, tmp_path / "out", IMAGES)
     assert not list(tmp_path.iterdir())
 

@@ -32,6 +32,14 @@ def test_features_are_cached_by_content(tmp_path, needs_weights, monkeypatch):
         extract(load(save_folder(tmp_path / "a", images + 1)))
 
 
+def test_a_damaged_cache_is_named(tmp_path, needs_weights, monkeypatch):
+    needs_weights("mobilenet_v3_small")
+    monkeypatch.setenv("KERASDA_CACHE", str(tmp_path))
+    (extract := FeatureExtractor("mobilenet_v3_small")).path.write_bytes(b"damaged" * 999)
+    with pytest.raises(OSError, match=r"\.sqlite failed .* safe to delete"):
+        extract(Domain(shapes(2, 0)[0]))
+
+
 def test_duplicates_are_not_held_out():
     images, labels = shapes(90, 0)
     twice = np.r_[np.arange(90), np.arange(60)]

@@ -47,3 +47,9 @@ def test_importance_weighting_counts_the_source_that_resembles_the_target():
     source, labels = clusters([200, 200], 0)
     evidence = Evidence(clusters([200], 1)[0], np.ones((200, 2)), source, labels == 0)
     assert SCORES["importance_weighted_accuracy"](evidence) > 0.9
+
+
+def test_large_domains_are_taken_in_parts(monkeypatch):
+    monkeypatch.setattr("kerasda.selection.prototypes.MOST_AT_ONCE", 100)
+    (source, labels), (target, truth) = clusters([90, 90, 90, 3], 0), clusters([80] * 4, 1, 1.0)
+    assert np.mean(assign_to_prototypes(source, labels, target, 4).argmax(axis=1) == truth) > 0.95

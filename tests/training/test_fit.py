@@ -128,15 +128,19 @@ def test_a_saved_model_goes_on_as_if_never_stopped(tmp_path):
     assert same_weights(model, resumed)
 
 
-@pytest.mark.parametrize("name", ["domain_confusion", "shot", "neighbourhood"])
+@pytest.mark.parametrize("name", kerasda.methods.METHODS)
 def test_backup_and_restore(name, tmp_path):
     def interrupt(epoch, _):
         if epoch == 3:
             raise KeyboardInterrupt
 
     def run(*callbacks):
-        method = kerasda.methods.METHODS[name]
-        return fitted(X, Y, target=TARGET, method=method, epochs=5, callbacks=list(callbacks))
+        model = kerasda.methods.METHODS[name](small_backbone(), bottleneck_units=8, seed=0)
+        model.compile(run_eagerly=True)  # For a few steps, that is faster than tracing.
+        domains = {"target": TARGET, "target_labelled": (X[:9], Y[:9])}
+        length = {"epochs": 5, "steps_per_epoch": 1, "batch_size": 6}
+        model.fit(X, Y, callbacks=list(callbacks), verbose=0, **domains, **length)
+        return model
 
     backup = keras.callbacks.BackupAndRestore(tmp_path / "backup")
     with pytest.raises(KeyboardInterrupt):
