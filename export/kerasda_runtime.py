@@ -15,6 +15,7 @@ import json
 import os
 import re
 import sys
+import threading
 import time
 import zipfile
 from collections import deque
@@ -98,46 +99,51 @@ def read_image(path: Path, size: Size, antialias: bool = True) -> np.ndarray:
         raise ValueError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+) -> Iterator[Result]:
     """`map` on all cores, in order, a bounded number of items ahead of the consumer."""
-    workers = os.cpu_count() or 1
+    workers = workers or os.cpu_count() or 1
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > workers:
+            if len(pending) > 2 * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
 
 
 def read_batches(
-    paths: Iterable[Path], size: Size, on_error: Callable[[Path, ValueError], None]
+    paths: Iterable[Path],
+    size: Size,
+    on_error: Callable[[ValueError], None],
+    then: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    workers: int | None = None,
 ) -> Iterator[tuple[list[Path], np.ndarray]]:
-    """Yields paths with their pixels, decoded in parallel, without the unreadable files."""
+    """Yields the readable paths with what `then` makes of their pixels, all done in parallel."""
 
-    def read(batch: list[Path]) -> dict[int, tuple[Path, np.ndarray]]:
-        images = {}
-        for position, path in enumerate(batch):
+    def read(batch: list[Path]) -> tuple[list[Path], np.ndarray]:
+        readable, pixels = [], []
+        for path in batch:
             try:
-                images[position] = path, read_image(path, size)
+                pixels.append(read_image(path, size))
+                readable.append(path)
             except ValueError as error:
-                on_error(path, error)
-        return images
+                on_error(error)
+        return readable, then(np.stack(pixels)) if pixels else np.empty(0)
 
     remaining = iter(paths)
-    for images in map_ahead(read, iter(lambda: list(islice(remaining, BATCH_SIZE)), [])):
-        if images:
-            readable, pixels = zip(*images.values(), strict=True)
-            yield list(readable), np.stack(pixels)
+    batches = iter(lambda: list(islice(remaining, BATCH_SIZE)), [])
+    return (result for result in map_ahead(read, batches, workers) if result[0])
 
 
 class Classifier:
-    """An exported model, ready to classify.
+    """An exported model, ready to classify. Several threads may call it at once.
 
     Args:
         path: A `.onnx` or `.tflite` file. It holds its own class names and input size.
-        threads: How many threads the runtime may use. Defaults to all cores.
+        threads: How many threads may work on one image. Defaults to all cores.
         provider: An ONNX Runtime execution provider.
 
     Example:
@@ -175,8 +181,6 @@ class Classifier:
             raise ValueError(f"provider {provider} is not one of {', '.join(available)}")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        # A spinning thread would hold a core that is needed to decode the next images.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         session = onnxruntime.InferenceSession(path, options, providers=[provider])
         (pixels_input,) = session.get_inputs()
         self.size = tuple(pixels_input.shape[1:3])
@@ -186,20 +190,24 @@ class Classifier:
     def _open_tflite(self, path: Path, threads: int) -> Callable[..., np.ndarray]:
         from ai_edge_litert.interpreter import Interpreter
 
-        interpreter = Interpreter(model_path=str(path), num_threads=threads)
-        interpreter.allocate_tensors()
-        (pixels_input,), (output,) = (
-            interpreter.get_input_details(),
-            interpreter.get_output_details(),
-        )
+        local = threading.local()  # An interpreter serves one thread at a time.
+
+        def interpreter() -> Interpreter:
+            if not vars(local):
+                local.interpreter = Interpreter(model_path=str(path), num_threads=threads)
+                local.interpreter.allocate_tensors()
+            return local.interpreter
+
+        (pixels_input,) = interpreter().get_input_details()
+        (output,) = interpreter().get_output_details()
         self.size = int(pixels_input["shape"][1]), int(pixels_input["shape"][2])
         with zipfile.ZipFile(path) as attached:
             self.class_names = attached.read("labels.txt").decode().removesuffix("\n").split("\n")
 
         def run(pixels: np.ndarray) -> np.ndarray:
-            interpreter.set_tensor(pixels_input["index"], pixels)
-            interpreter.invoke()
-            return interpreter.get_tensor(output["index"])
+            interpreter().set_tensor(pixels_input["index"], pixels)
+            interpreter().invoke()
+            return interpreter().get_tensor(output["index"])
 
         return run
 
@@ -250,11 +258,15 @@ def print_rows(names: Iterable[Any], probabilities: np.ndarray, class_names: Seq
     )
 
 
-def print_predictions(classifier: Classifier, paths: Iterable[Path]) -> int:
-    """Prints a CSV row for each image, and returns how many could not be read."""
+def print_predictions(classifier: Classifier, paths: Iterable[Path], threads: int | None) -> int:
+    """Prints a CSV row for each image, and returns how many could not be read.
+
+    Whole images on each thread are faster than all threads on each image, so the classifier should
+    have one thread.
+    """
     errors: list[ValueError] = []
-    for batch, pixels in read_batches(paths, classifier.size, lambda _, e: errors.append(e)):
-        print_rows(batch, classifier.predict(pixels), classifier.class_names)
+    for batch in read_batches(paths, classifier.size, errors.append, classifier.predict, threads):
+        print_rows(*batch, classifier.class_names)
     for error in errors:
         print(f"error: {error}", file=sys.stderr)
     return len(errors)
@@ -277,19 +289,20 @@ def main() -> int:
     )
     parser.add_argument("model", type=Path)
     parser.add_argument("images", type=Path, nargs="*")
-    parser.add_argument("--threads", type=int, help="default: all cores")
+    parser.add_argument("--threads", type=int, help="default: all cores, or 1 for --check")
     parser.add_argument("--provider", default="CPUExecutionProvider", help="for ONNX Runtime")
     parser.add_argument("--check", action="store_true", help="print agreement and latency")
     arguments = parser.parse_intermixed_args()
     if not arguments.images and not arguments.check:
         parser.error("name at least one image or folder")
     try:
-        classifier = Classifier(arguments.model, arguments.threads, arguments.provider)
+        threads = (arguments.check and arguments.threads) or 1
+        classifier = Classifier(arguments.model, threads, arguments.provider)
         if arguments.check:
             return 0 if check(classifier, arguments.model) else 1
         paths = find_images(arguments.images)
         print(CSV_HEADER)
-        return 1 if print_predictions(classifier, paths) else 0
+        return 1 if print_predictions(classifier, paths, arguments.threads) else 0
     except (OSError, ValueError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

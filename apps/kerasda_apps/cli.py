@@ -152,13 +152,13 @@ def predict(
     import kerasda_runtime as runtime
     from kerasda_apps.models import open_classifier
 
-    classifier = open_classifier(model, threads)
+    classifier = open_classifier(model, threads=1)
     inputs = [_images_or_domain(location) for location in data]
     print(runtime.CSV_HEADER)
     failures = 0
     for each in inputs:
         if isinstance(each, list):
-            failures += runtime.print_predictions(classifier, each)
+            failures += runtime.print_predictions(classifier, each, threads)
         else:
             probabilities = classifier.predict(each.pixels(classifier.size))
             runtime.print_rows(each.input_names, probabilities, classifier.class_names)

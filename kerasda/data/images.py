@@ -83,7 +83,7 @@ def resize(array: np.ndarray, size: Size, name: str) -> np.ndarray:
 
 def _read_files(paths: list[Path], size: Size, name: str) -> Iterator[np.ndarray]:
     faults: list[str] = []
-    for _, pixels in read_batches(paths, size, lambda _, error: faults.append(str(error))):
+    for _, pixels in read_batches(paths, size, lambda error: faults.append(str(error))):
         yield pixels
     if faults:
         raise ValueError(

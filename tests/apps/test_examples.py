@@ -2,6 +2,9 @@
 
 import re
 import runpy
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 from kerasda_export import export
+from tests.apps.test_cli import call
 from tests.shifts import CLASSES, save_folder, shapes
 
 ROOT = Path(__file__).parents[2]
@@ -55,7 +59,7 @@ def test_regression(run):
     assert adapted < source_only / 2
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/devices.md"])
 def test_the_manuals_python(page, tmp_path, monkeypatch, needs_weights):
     needs_weights("mobilenet_v2")
     monkeypatch.chdir(tmp_path)
@@ -64,3 +68,20 @@ def test_the_manuals_python(page, tmp_path, monkeypatch, needs_weights):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     exec("\n".join(blocks), variables := {})
     assert variables["model"].class_names == CLASSES
+
+
+def test_the_manuals_commands(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_folder(tmp_path / "labelled", *shapes(30, 0))
+    save_folder(tmp_path / "camera", shapes(30, 1)[0])
+    save_folder(tmp_path / "labelled_camera", *shapes(9, 2))
+    pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    text = "".join(page.read_text("utf-8") for page in pages)
+    lines = dict.fromkeys("".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines())
+    assert len(lines) > 4
+    for program, *arguments in map(shlex.split, lines):
+        if program == "python":
+            subprocess.run([sys.executable, *arguments], check=True)
+        else:
+            shortened = ["--steps", "100"] if arguments[0] == "adapt" else []
+            assert call(*arguments, *shortened).exit_code == 0

@@ -1,0 +1,58 @@
+"""What a step of each method costs, beside a source-only step on as many images."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from benchmarks.records import write_table
+from kerasda.methods import METHODS, Method, SourceOnly
+from kerasda.training.data import TrainingData
+from kerasda.training.stepper import Stepper
+
+STEPS, ROUNDS = 10, 5
+IMAGES = np.random.default_rng(0).integers(0, 256, (640, 32, 32, 3), np.uint8)
+LABELS = np.arange(len(IMAGES)) % 10
+
+
+def seconds_an_image(method: type[Method], batch_size: int) -> Callable[[], float]:
+    """A function that times some steps after the warm-up, with default settings."""
+    model = method("digits_cnn", 10)
+    model.compile()
+    given = {"source": (IMAGES, LABELS), "target": IMAGES, "target_labelled": None}
+    if "target_labelled" in method.requires:
+        given["target_labelled"] = IMAGES[:30], LABELS[:30]
+    model._build_optimizers()
+    data = TrainingData(model, given, batch_size, None, True, None, None, False)
+    model._build_metrics(LABELS)
+    batches = {
+        role: x.take(range(STEPS)) for role, x in data.feed.items() if role in model.adapts_on
+    }
+    images = sum(view["inputs"].shape[1] for view in batches.values())
+    stepper = Stepper(model, batches)
+
+    def measure() -> float:
+        start = time.perf_counter()
+        stepper(batches)
+        return (time.perf_counter() - start) / STEPS / images
+
+    measure()
+    return measure
+
+
+def main() -> None:
+    baseline, costs = seconds_an_image(SourceOnly, 128), {}
+    for name, method in METHODS.items():
+        if method is not SourceOnly:
+            measure = seconds_an_image(method, 64)
+            costs[name] = np.median([measure() / baseline() for _ in range(ROUNDS)])
+    bands = {"up to 1.15": (0, 1.15), "1.15 to 1.5": (1.15, 1.5), "more": (1.5, np.inf)}
+    rows = [
+        [band, ", ".join(f"{name} {x:.2f}" for name, x in costs.items() if low < x <= high)]
+        for band, (low, high) in bands.items()
+    ]
+    write_table("steps", ["times a source-only step", "methods"], rows)
+
+
+if __name__ == "__main__":
+    main()
