@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +95,7 @@ def time_folder(task: str) -> dict[str, list[float]]:
     """Whole commands on copies of a domain's photos, in seconds."""
     bundle, photos = folder_of("recipe", "A→W"), folder_of("photos", task)
     photos.mkdir(exist_ok=True)
-    for index, path in enumerate(np.resize(domains_of("office31", task)[1].inputs, PHOTOS)):
+    for index, path in zip(range(PHOTOS), cycle(domains_of("office31", task)[1].input_names)):
         shutil.copyfile(path, photos / f"{index}.jpg")
     times: dict[str, list[float]] = {"plain loop": [], "predict.py": []}
     for _ in range(3):

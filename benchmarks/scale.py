@@ -45,7 +45,11 @@ def main() -> None:
     rows = []
     with tempfile.TemporaryDirectory() as root:
         printed, target = digits.printed(), Path(root, "target")
-        np.savez(source := Path(root, "source.npz"), x=printed.inputs, y=printed.required_labels())
+        np.savez(
+            source := Path(root, "source.npz"),
+            x=np.asarray(printed.inputs),
+            y=printed.required_labels(),
+        )
         target.mkdir()
         for written, size in zip((0, *SIZES), SIZES, strict=False):
             write_target(target, range(written, size))

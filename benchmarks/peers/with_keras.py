@@ -19,7 +19,7 @@ def backbone_of(work: Workload) -> keras.Model:
 
 
 def kerasda_fit(work: Workload) -> None:
-    aligned = {"aligned_layers": ["bottleneck"]}
+    aligned: dict[str, Any] = {"aligned_layers": ["bottleneck"]}
     model = kerasda.methods.METHODS[work.method](backbone_of(work), CLASSES, dropout=0, **aligned)
     model.compile()
     if work.folder:

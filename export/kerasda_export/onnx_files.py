@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import tf2onnx
+from onnx import numpy_helper
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
@@ -47,8 +48,23 @@ def write_int8(repaired: Repaired, calibration: np.ndarray, path: Path) -> None:
 
 
 def _convert(graph: InferenceGraph) -> onnx.ModelProto:
-    """Drops the idle reshapes that tf2onnx leaves after pooling, as each costs two transposes."""
-    model, _ = tf2onnx.convert.from_function(*graph.traced("uint8"), opset=OPSET)
+    function, signature = graph.traced("uint8")
+    model, _ = tf2onnx.convert.from_function(function, signature, opset=OPSET)
+    # tf2onnx takes captured tensors, such as the statistics of `Normalization`, for inputs.
+    captured = {
+        inner.name: value for value, inner in function.get_concrete_function().graph.captures
+    }
+    for each in [each for each in model.graph.input if each.name in captured]:
+        model.graph.input.remove(each)
+        model.graph.initializer.append(
+            numpy_helper.from_array(captured[each.name].numpy(), each.name)
+        )
+    _drop_idle_reshapes(model)
+    return model
+
+
+def _drop_idle_reshapes(model: onnx.ModelProto) -> None:
+    """tf2onnx leaves them after pooling, and each would cost ONNX Runtime two transposes."""
     shapes = {
         value.name: [side.dim_value for side in value.type.tensor_type.shape.dim[1:]]
         for value in onnx.shape_inference.infer_shapes(model).graph.value_info
@@ -60,7 +76,6 @@ def _convert(graph: InferenceGraph) -> onnx.ModelProto:
         if node.op_type == "Reshape" and all(shape) and shapes.get(node.input[0]) == shape:
             same[node.output[0]] = node.input[0]
             model.graph.node.remove(node)
-    return model
 
 
 def _float_stem(model: onnx.ModelProto) -> list[str]:

@@ -12,6 +12,7 @@ from kerasda.methods import METHODS, Distillation, Method, NeighbourhoodConsiste
 from kerasda.recipe import students
 from kerasda.recipe.features import FeatureExtractor
 from kerasda.recipe.teacher import label_target
+from kerasda.training import replicas
 
 LARGEST_SMALL_SIDE = 64
 TEACHER = "dinov2_base"
@@ -46,7 +47,7 @@ def choose(
     candidates = students.candidates(backbone, options.pop("image_size"), is_small, has_teacher)
 
     def make(backbone: str, image_size: int | None) -> Method:
-        settings = options | {"image_size": image_size}
+        settings: dict[str, Any] = options | {"image_size": image_size}
         if method:
             return METHODS[method](backbone, **settings)
         return _student(backbone, settings) if has_teacher else _direct(source, backbone, settings)
@@ -118,11 +119,11 @@ def _teach(
         return domain.with_inputs(extract(domain))
 
     order = target.content_order()
-    wanted = label_target(
-        features(source),
-        features(target.take(order)),
-        labelled and features(labelled),
-        student.seed,
-        account,
-    )
+
+    def label() -> np.ndarray:
+        domains = features(source), features(target.take(order)), labelled and features(labelled)
+        return label_target(*domains, student.seed, account)
+
+    # Workers' caches differ, so one may need the teacher's weights while another does not.
+    wanted = replicas.alone(label)
     student.learn_from(wanted[np.argsort(order)])

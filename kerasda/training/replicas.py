@@ -7,6 +7,7 @@ activations are then gathered, so that heads and losses see what they would on o
 import hashlib
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -72,7 +73,9 @@ def synchronized(*backbones: keras.Model) -> Iterator[None]:
     switched = [
         layer
         for layer in keras.tree.flatten([graph.all_layers(each) for each in backbones])
-        if isinstance(layer, keras.layers.BatchNormalization) and not layer.synchronized
+        if isinstance(layer, keras.layers.BatchNormalization)
+        and layer.trainable
+        and not layer.synchronized
     ]
     for layer in switched:
         layer.synchronized = count() > 1
@@ -81,6 +84,14 @@ def synchronized(*backbones: keras.Model) -> Iterator[None]:
     finally:
         for layer in switched:
             layer.synchronized = False
+
+
+def alone(work: Callable[[], Any]) -> Any:
+    """Runs work outside of any strategy: a scope holds only for the thread that entered it."""
+    if count() == 1:
+        return work()
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
 
 
 def chiefs(value: int) -> int:

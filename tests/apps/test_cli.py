@@ -82,12 +82,14 @@ def test_a_model_that_holds_code_is_not_opened():
         call("predict", "lambda.keras", "target")
 
 
-def test_two_workers_write_one_bundle():
-    command = [KERASDA, *ADAPT, *SHORT, "--max-size-mb", "1"]
+def test_two_workers_share_the_recipe_and_write_one_bundle(needs_weights):
+    needs_weights("mobilenet_v3_small")
+    command = [KERASDA, *ADAPT, *SHORT[2:], "--teacher", "mobilenet_v3_small", "--max-size-mb", "1"]
     outputs = run_workers(lambda index: [*command, "--out", f"worker-{index}"])
     assert ["Next: open" in output for output in outputs] == [True, False]
     assert not Path("worker-1").exists()
-    assert "accuracy 100.00%" in call("evaluate", "worker-0/model.int8.onnx", "labelled").stdout
+    scores = json.loads(call("evaluate", "worker-0/model.int8.onnx", "labelled", "--json").stdout)
+    assert scores["accuracy"] > 0.9
 
 
 def test_the_model_is_chosen_to_fit_a_budget():

@@ -110,6 +110,32 @@ def test_a_plain_grey_model_with_augmentation_and_logits(policy, tmp_path):
         assert np.mean(probabilities.argmax(axis=1) == LABELS) > 0.97
 
 
+def test_a_plain_model_with_layers_that_are_not_lowered(tmp_path):
+    class Block(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.convolution = layers.Conv2D(8, 1, activation="swish")
+
+        def call(self, x):
+            return self.convolution(x)
+
+    keras.utils.set_random_seed(0)
+    x = layers.Normalization(mean=110.0, variance=2000.0)(pixels := keras.Input((8, 8, 3)))
+    x, shared = layers.SeparableConv2D(8, 3, padding="same")(x), layers.Conv2D(8, 1)
+    x = layers.Concatenate()([shared(x), shared(layers.LeakyReLU()(x)), Block()(x)])
+    x = layers.AveragePooling2D(2)(layers.ReLU()(layers.BatchNormalization(momentum=0.5)(x)))
+    gate = layers.Dense(24, "sigmoid")(layers.GlobalAveragePooling2D()(x))
+    x = layers.Flatten()(x * layers.Reshape((1, 1, 24))(gate))
+    plain = keras.Model(pixels, layers.Dense(1, "sigmoid")(x))
+    plain.compile(keras.optimizers.Adam(0.02), "binary_crossentropy")
+    plain.fit(IMAGES, LABELS == 1, epochs=10, verbose=0)
+    export(plain, tmp_path, IMAGES, input_range=(0, 255))
+    for name in FILES:
+        assert (
+            np.mean(Classifier(tmp_path / name).predict(IMAGES).argmax(1) == (LABELS == 1)) > 0.97
+        )
+
+
 @pytest.mark.parametrize("name", ["model.int8.tflite", "model.float.tflite"])
 def test_mediapipe_returns_class_names(name, bundle, tmp_path):
     photos = sorted(save_folder(tmp_path, IMAGES[:40].repeat(40, 1).repeat(30, 2)).iterdir())
