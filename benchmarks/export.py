@@ -23,7 +23,12 @@ from kerasda_apps.evaluation import evaluate
 from kerasda_export import export, inference
 from kerasda_runtime import Classifier
 
-PRETRAINED = ("mobilenet_v2", "mobilenet_v3_small", "mobilenet_v3_large", "resnet18")
+PRETRAINED = {
+    "mobilenet_v2": 224,
+    "mobilenet_v3_small": 160,
+    "mobilenet_v3_large": 160,
+    "resnet18": 160,
+}
 # A head on a frozen trunk is often unsure, which makes it a hard case for int8.
 MODELS = [
     ("recipe", "office31", "A→W"),
@@ -56,6 +61,8 @@ def score(name: str, benchmark: str, task: str) -> dict[str, Any]:
     options: dict[str, Any] = (
         {} if name == "recipe" else {"method": "source_only", "backbone": name}
     )
+    if name in PRETRAINED:
+        options["image_size"] = PRETRAINED[name]
     if name == "conv_m":
         options |= {"steps": 300, "batch_size": 16}
     model = kerasda.adapt(source, target, verbose=0, **options)
