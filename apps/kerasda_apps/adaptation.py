@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 import kerasda
 from kerasda.data.storage import scratch_folder
@@ -53,7 +54,7 @@ def adapt_and_export(
         model.save(saved)
         if not is_chief:
             return None
-        if strategy.num_replicas_in_sync > 1:
+        if strategy is not tf.distribute.get_strategy():
             model = keras.saving.load_model(saved)
         try:
             report = export(model, out, target, codes=options["method"] == "dah", float16=float16)

@@ -68,8 +68,12 @@ class ConvM(keras.layers.Layer):
         ]
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        return self.dropout(self.convolve(inputs, self.kernels), training=training)
+
+    def convolve(self, inputs: Tensor, kernels: Sequence[Sequence[Tensor]]) -> Tensor:
+        """The three branches, given the three kernels of each."""
         outputs = []
-        for branch, (pointwise, *grouped) in zip(self.filters, self.kernels, strict=True):
+        for branch, (pointwise, *grouped) in zip(self.filters, kernels, strict=True):
             rate = self.dilation_rate if branch == "dilated" else 1
             # Slices, since TensorFlow's grouped convolution is slow on a CPU and does not export.
             groups = ops.split(ops.relu(ops.conv(inputs, pointwise)), self.groups, axis=-1)
@@ -81,7 +85,7 @@ class ConvM(keras.layers.Layer):
                     for group, part in zip(groups, ops.split(kernel, self.groups, -1), strict=True)
                 ]
             outputs += groups
-        return self.dropout(ops.concatenate(outputs, axis=-1), training=training)
+        return ops.concatenate(outputs, axis=-1)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], sum(filters[-1] for filters in self.filters.values()))

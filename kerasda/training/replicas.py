@@ -54,7 +54,7 @@ def gather(rows: Tensor, total: int) -> Tensor:
 def replicated(model: keras.Model, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """Makes a step run on every replica, compiled as the model asks. Returns the first's result."""
     strategy = model.distribute_strategy
-    if strategy.num_replicas_in_sync == 1:
+    if not tf.distribute.has_strategy():
         compiled = tf.function(
             step, jit_compile=model.jit_compile, autograph=False, reduce_retracing=True
         )
@@ -88,7 +88,7 @@ def synchronized(*backbones: keras.Model) -> Iterator[None]:
 
 def alone(work: Callable[[], Any]) -> Any:
     """Runs work outside of any strategy: a scope holds only for the thread that entered it."""
-    if count() == 1:
+    if not tf.distribute.has_strategy():
         return work()
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(work).result()

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 from keras import activations, layers, ops
 
+from kerasda.layers import ConvM
 from kerasda.training.graph import Call
 from kerasda.types import Tensor
 
@@ -55,12 +56,15 @@ class Limit:
         clamp: What the float model cuts it to.
         floor: For each channel, the value below which nothing later can tell a difference.
         is_fixed: Whether the range follows from a formula, and not from calibration.
+        is_marked: Whether converters are told the range. After a concatenation, that would
+            requantize each part, which XNNPACK refuses for a part that is nearly dead.
         range: What its 256 levels span, once chosen.
     """
 
     clamp: tuple[float, float] = (-np.inf, np.inf)
     floor: Any = -np.inf
     is_fixed: bool = False
+    is_marked: bool = True
     range: tuple[float, float] = (-np.inf, np.inf)
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -83,6 +87,26 @@ class Slope:
         self.factors = self.factors * factors
 
 
+@dataclass(eq=False)
+class Module:
+    """A `ConvM` whose channels can be rescaled. The converters calibrate its inside."""
+
+    layer: ConvM
+    weights: list[list[np.ndarray]]
+    is_depthwise = False
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.layer.convolve(x, self.weights)
+
+    def scale_outputs(self, factors: np.ndarray) -> None:
+        parts = np.split(factors, np.cumsum([last.shape[-1] for *_, last in self.weights])[:-1])
+        pairs = zip(self.weights, parts, strict=True)
+        self.weights = [[*others, last * part] for (*others, last), part in pairs]
+
+    def scale_inputs(self, factors: np.ndarray) -> None:
+        self.weights = [[first * factors[:, None], *others] for first, *others in self.weights]
+
+
 @dataclass
 class Flatten:
     width: int
@@ -93,10 +117,9 @@ class Flatten:
 
 def lower(calls: list[Call]) -> list[Call]:
     """Equivalent calls for inference."""
-    lowered: list[Call] = []
-    for call in _without_idle_layers(calls):
-        lowered += _split(call)
-    for merge in (_fold_norm, _lower_activation, _fold_scaling):
+    lowered = [each for call in _without_idle_layers(calls) for each in _split(call)]
+    lowered = [each for call in _merged(lowered, _fold_norm) for each in _norm_as_filter(call)]
+    for merge in (_lower_activation, _fold_scaling):
         lowered = _merged(lowered, merge)
     return _limited(lowered)
 
@@ -127,6 +150,9 @@ def _split(call: Call) -> list[Call]:
         return [call]
     if type(layer) is layers.Flatten:  # Keras' own computes its shape at run time.
         return [call._replace(layer=Flatten(call.output.shape[1]), kwargs={})]
+    if type(layer) is ConvM:
+        kernels = [[np.array(kernel) for kernel in branch] for branch in layer.kernels]
+        return [_call(Module(layer, kernels), call.inputs[0], call.output)]
     if type(layer) is layers.Dense and call.output.ndim == 2:
         apply = ops.matmul
     elif (
@@ -191,6 +217,18 @@ def _fold_norm(first: Call, second: Call) -> list[Call] | None:
     return [first._replace(output=second.output)]
 
 
+def _norm_as_filter(call: Call) -> list[Call]:
+    """As a product, its factors would share one scale, and a dead channel's huge one sets that."""
+    if type(call.layer) is not layers.BatchNormalization or call.output.ndim != 4:
+        return [call]
+    # TFLite's converter gets a 1x1 depthwise kernel wrong.
+    kernel = np.zeros((3, 3, call.output.shape[-1], 1), np.float32)
+    kernel[1, 1] = 1
+    apply = partial(ops.depthwise_conv, padding="same")
+    identity = Filter(apply, kernel, kernel[0, 0, :, 0], is_depthwise=True)
+    return _fold_norm(_call(identity, call.inputs[0], call.output), call) or [call]
+
+
 def _lower_activation(first: Call, second: Call) -> list[Call] | None:
     source, layer = first.layer, second.layer
     function = layer.activation if type(layer) is layers.Activation else None
@@ -229,10 +267,11 @@ def _limited(calls: list[Call]) -> list[Call]:
     limited = []
     for call in calls:
         readers = [each.layer for each in consumers(calls, call.output)]
-        is_free = isinstance(call.layer, (Filter, *REQUANTIZING)) and readers
+        is_free = isinstance(call.layer, (Filter, Module, *REQUANTIZING)) and readers
         if is_free and not any(isinstance(each, Limit | layers.Concatenate) for each in readers):
             inner = _like(call.output)
-            limited += [call._replace(output=inner), _call(Limit(), inner, call.output)]
+            limit = Limit(is_marked=not isinstance(call.layer, Module))
+            limited += [call._replace(output=inner), _call(limit, inner, call.output)]
         else:
             limited.append(call)
     return limited

@@ -11,7 +11,7 @@ import tensorflow as tf
 from kerasda.training import graph
 from kerasda.types import Tensor
 from kerasda_export.inference import InferenceGraph
-from kerasda_export.int8.lowering import Filter, Limit, Slope, lower
+from kerasda_export.int8.lowering import Filter, Limit, Module, Slope, lower
 
 FLOAT_SCOPE = "float_stem"  # In the names of the nodes that converters must leave in float.
 
@@ -99,7 +99,11 @@ class IntegerNetwork:
 
     def state(self) -> list[tuple[Any, dict[str, Any]]]:
         """What `restore` needs to undo a repair."""
-        ours = [call.layer for call in self.calls if isinstance(call.layer, Filter | Limit | Slope)]
+        ours = [
+            call.layer
+            for call in self.calls
+            if isinstance(call.layer, Filter | Limit | Module | Slope)
+        ]
         return [(each, dict(vars(each))) for each in (self, *ours)]
 
     def restore(self, state: list[tuple[Any, dict[str, Any]]]) -> None:

@@ -7,7 +7,7 @@ from keras import layers
 
 from kerasda.data.storage import slices
 from kerasda.types import Tensor
-from kerasda_export.int8.lowering import Filter, Flatten, Limit, Slope, consumers
+from kerasda_export.int8.lowering import Filter, Flatten, Limit, Module, Slope, consumers
 from kerasda_export.int8.network import IntegerNetwork
 
 VALUES_AN_IMAGE = 1024
@@ -77,7 +77,7 @@ def equalize(network: IntegerNetwork, pixels: np.ndarray) -> None:
     peaks = Statistics(network, pixels).peaks
     for made, stored in zip(network.calls, network.calls[1:], strict=False):
         source, limit = made.layer, stored.layer
-        if not (isinstance(source, Filter) and isinstance(limit, Limit)) or limit.is_fixed:
+        if not (isinstance(source, Filter | Module) and isinstance(limit, Limit)) or limit.is_fixed:
             continue
         if readers := _readers(network, stored.output):
             gains = peaks[limit].max() / np.maximum(peaks[limit], 1e-6)
@@ -92,12 +92,12 @@ def equalize(network: IntegerNetwork, pixels: np.ndarray) -> None:
     choose_ranges(network, pixels)
 
 
-def _readers(network: IntegerNetwork, tensor: Tensor) -> list[Filter | Slope]:
+def _readers(network: IntegerNetwork, tensor: Tensor) -> list[Filter | Module | Slope]:
     """The filters that a tensor's channels end in, or none if something else reads them too."""
-    found: list[Filter | Slope] = []
+    found: list[Filter | Module | Slope] = []
     for call in consumers(network.calls, tensor):
         layer = call.layer
-        if isinstance(layer, Filter | Slope):
+        if isinstance(layer, Filter | Module | Slope):
             found.append(layer)
             continue
         passes = type(layer) in (*HOMOGENEOUS, Flatten) or (

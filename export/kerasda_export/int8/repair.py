@@ -7,8 +7,10 @@ from functools import partial
 import numpy as np
 
 from kerasda.data.storage import slices
+from kerasda.types import Tensor
 from kerasda_export.inference import InferenceGraph
 from kerasda_export.int8 import ranges, weights
+from kerasda_export.int8.lowering import Limit
 from kerasda_export.int8.network import Hook, IntegerNetwork
 
 JUDGED_IMAGES = 96
@@ -33,9 +35,11 @@ class Repaired:
 
     def graph(self, on_limit: Hook) -> InferenceGraph:
         """With rounded kernels, and each range marked as a converter wants it."""
-        run = partial(
-            self.network.run, on_filter=self.network.with_constant_kernel, on_limit=on_limit
-        )
+
+        def mark(limit: Limit, x: Tensor) -> Tensor:
+            return on_limit(limit, x) if limit.is_marked else x
+
+        run = partial(self.network.run, on_filter=self.network.with_constant_kernel, on_limit=mark)
         return replace(self.source, function=run)
 
 
