@@ -34,7 +34,9 @@ def uneven_network():
     gate = layers.GlobalAveragePooling2D(keepdims=True)(x)
     x = layers.Multiply()([x, layers.Conv2D(8, 1, activation="hard_sigmoid")(gate)])
     branches = [normalized(layers.Conv2D(8, size, padding="same")(x), 2.0) for size in (1, 3)]
-    x = layers.Dropout(0.5)(layers.Flatten()(layers.ReLU(6)(layers.Add()(branches))))
+    x = layers.ReLU(6)(layers.Add()(branches))
+    x = normalized(kerasda.layers.ConvM(*[(4, 4, 4)] * 3)(x), 0.5)
+    x = layers.Dropout(0.5)(layers.Flatten()(x))
     model = keras.Model(pixels, layers.Dense(5, "softmax")(x))
     return inference.pixel_graph([model], (16, 16, (3,)), (0, 255))
 
@@ -42,7 +44,9 @@ def uneven_network():
 def test_lowering_and_equalizing_keep_the_function_and_each_repair_helps():
     graph = uneven_network()
     expected, network = graph.run(IMAGES), IntegerNetwork(graph, 64)
-    assert not [call for call in network.calls if getattr(call.layer, "weights", None)]
+    assert not [
+        call for call in network.calls if isinstance(call.layer, keras.Layer) and call.layer.weights
+    ]
     errors = []
     for step in (ranges.choose_ranges, ranges.equalize, weights.correct_biases):
         step(network, IMAGES)
