@@ -64,7 +64,7 @@ def score(name: str, benchmark: str, task: str) -> dict[str, Any]:
     if name in PRETRAINED:
         options["image_size"] = PRETRAINED[name]
     if name == "conv_m":
-        options |= {"steps": 300, "batch_size": 16}
+        options |= {"method": "dann", "steps": 300, "batch_size": 16}
     model = kerasda.adapt(source, target, verbose=0, **options)
     shutil.rmtree(folder := folder_of(name, task), ignore_errors=True)
     report = export(model, folder, target)
