@@ -1,7 +1,7 @@
 """The default recipe from amazon to webcam, cold, against ADAPT with several times as long.
 
 Needs `KERASDA_DATA`, the `peers` extra and an idle machine. ADAPT fine-tunes the same student, on
-the same augmentation, by CDAN: of the deep methods that it shares with us, that is the best here.
+the same augmentation, by CDAN. That ties with MDD as its best method in our Office-31 table.
 """
 
 import argparse
