@@ -41,10 +41,11 @@ class Budget:
         graph = inference.pixel_graph(model.target_parts(), shape, inference.value_range(model))
         model.arrays_of(images)  # Decoded whole, so that an error lists every unreadable file.
         pixels = images.sample(IMAGES).pixels(graph.size)
+        expected = graph.run(pixels)
         with tempfile.TemporaryDirectory() as folder:
             for suffix, module in FORMATS.items():
                 repaired = int8.repair(
-                    graph, module.LARGEST_WEIGHT, pixels, pixels, graph.run(pixels), thorough=False
+                    graph, module.LARGEST_WEIGHT, pixels, pixels, expected, thorough=False
                 )
                 module.write_int8(repaired, pixels, path := Path(folder, f"model.{suffix}"))
                 size = SIZE_MARGIN * path.stat().st_size / 1e6

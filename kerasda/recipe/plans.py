@@ -68,7 +68,7 @@ def choose(
         f"The images are about {side} pixels a side, too few for a pretrained teacher, so "
         f"{backbone} is adapted directly, by neighbourhood consistency."
     )
-    if _only_shape_matters(source):
+    if model.augmentation and model.augmentation.repaint:
         account.choices.append(
             "The source is grey and its classes are about equally bright, so training repaints "
             "the images in random colours."

@@ -29,7 +29,7 @@ def default_strategy() -> tf.distribute.Strategy:
 
 def is_chief(strategy: tf.distribute.Strategy) -> bool:
     """Whether this process is the one that writes results."""
-    return bool(getattr(strategy.extended, "should_checkpoint", True) or not _has_workers(strategy))
+    return not _has_workers(strategy) or bool(strategy.extended.should_checkpoint)
 
 
 def count() -> int:

@@ -81,21 +81,21 @@ class IntegerNetwork:
         return self.run(pixels, self.with_rounded_kernel, rounded)
 
     def with_rounded_kernel(self, each: Filter, x: Tensor) -> Tensor:
-        return Filter(
-            each.apply, self.round_kernel(each, each.kernel), each.bias + each.correction
-        )(x)
+        return self._rounded(each)(x)
 
     def with_constant_kernel(self, each: Filter, x: Tensor) -> Tensor:
         """The same, with the rounding done outside of the graph that is being traced."""
         with tf.init_scope():
-            kernel = np.asarray(self.round_kernel(each, each.kernel))
-        return Filter(each.apply, kernel, each.bias + each.correction)(x)
+            constant = self._rounded(each)
+            constant.kernel = np.asarray(constant.kernel)
+        return constant(x)
 
-    def round_kernel(self, each: Filter, kernel: Tensor) -> Tensor:
+    def _rounded(self, each: Filter) -> Filter:
         """To the levels that a converter will choose for it, passing gradients straight through."""
-        largest = 127 if each.is_depthwise else self.largest_weight
+        kernel, largest = each.kernel, 127 if each.is_depthwise else self.largest_weight
         step = tf.reduce_max(tf.abs(kernel), each.input_axes, keepdims=True) / largest + 1e-30
-        return kernel + tf.stop_gradient(tf.round(kernel / step) * step - kernel)
+        error = tf.stop_gradient(tf.round(kernel / step) * step - kernel)
+        return Filter(each.apply, kernel + error, each.bias + each.correction)
 
     def state(self) -> list[tuple[Any, dict[str, Any]]]:
         """What `restore` needs to undo a repair."""

@@ -60,10 +60,9 @@ def repair(
     judged, expected = judged[:JUDGED_IMAGES], expected[:JUDGED_IMAGES]
     least, best = np.inf, network.state()
 
-    def attempt(name: str, *changes: Callable[..., None], margin: float = 1) -> bool:
+    def attempt(name: str, change: Callable[..., None], margin: float = 1) -> bool:
         nonlocal least, best
-        for change in changes:
-            change(network, calibration)
+        change(network, calibration)
         actual = np.concatenate([network.simulate(batch) for batch in slices(judged, 32)])
         distance = float(np.abs(actual - expected).sum() / (2 * np.abs(expected).sum()))
         if kept := not repaired.steps or bool(distance < margin * least):
