@@ -13,9 +13,10 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.records import PAGE, Records, write_table
-from benchmarks.tasks import TASKS, domains_of, few_labels
+from benchmarks.tasks import TASKS, domains_of
 from kerasda import retrieval
 from kerasda.data import Domain
+from kerasda.data.sampling import some_of_each
 from kerasda.methods import DAH, METHODS
 from kerasda.methods.translating import Translating
 from kerasda.recipe.features import FeatureExtractor
@@ -96,7 +97,7 @@ def run(benchmark: str, task: str, variant: Variant, seed: int) -> dict[str, flo
         backbone = keras.Sequential([keras.Input((2048,)), keras.layers.Identity()])
     labelled = None
     if variant.labels_per_class:
-        rows = few_labels(target, variant.labels_per_class, seed)
+        rows = some_of_each(target.required_labels(), variant.labels_per_class, seed)
         labelled = target.take(rows)
         if scored is target:
             scored = target.take(np.setdiff1d(np.arange(len(target)), rows))

@@ -13,7 +13,7 @@ import numpy as np
 
 import kerasda
 from benchmarks.records import Records, write_table
-from benchmarks.tasks import HARD_TARGETS, TASKS, domains_of, hard_target, split
+from benchmarks.tasks import HARD_TARGETS, TASKS, domains_of, hard_target, sketched, split
 from kerasda.data import Domain
 from kerasda.methods import Distillation, SourceOnly
 from kerasda.recipe.features import FeatureExtractor
@@ -22,7 +22,8 @@ from kerasda_export import export
 from kerasda_runtime import Classifier
 
 FILES = {"TFLite": "model.int8.tflite", "ONNX": "model.int8.onnx"}
-SUITES = TASKS | {"unseen": ["A→W", "A→D", "D→A"], "hard": HARD_TARGETS}
+HOLDING_OUT = {"unseen": ["A→W", "A→D", "D→A"], "drawings": ["A→W", "A→C"]}
+SUITES = TASKS | HOLDING_OUT | {"hard": HARD_TARGETS}
 
 
 def run(suite: str, task: str) -> dict[str, Any]:
@@ -31,11 +32,12 @@ def run(suite: str, task: str) -> dict[str, Any]:
     if suite == "hard":
         source, target = hard_target(task)
         scored = target
-    else:
-        source, target, scored = domains_of("office31" if suite == "unseen" else suite, task)
-    if suite == "unseen":
-        unseen, target = split(target, 0.2)
+    elif suite in HOLDING_OUT:
+        source, whole, _ = domains_of("office_caltech" if "C" in task else "office31", task)
+        unseen, target = (sketched(x) if suite == "drawings" else x for x in split(whole, 0.2))
         scored = target
+    else:
+        source, target, scored = domains_of(suite, task)
 
     model = kerasda.adapt(source, target, verbose=0)
     results: dict[str, Any]

@@ -4,6 +4,7 @@ from functools import cache
 from itertools import permutations
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from kerasda.data import Domain, load_benchmark
 
@@ -63,8 +64,12 @@ def split(domain: Domain, share: float) -> tuple[Domain, Domain]:
     return domain.take(np.flatnonzero(draws < share)), domain.take(np.flatnonzero(draws >= share))
 
 
-def few_labels(domain: Domain, per_class: int, seed: int) -> np.ndarray:
-    """The positions of some random inputs of each class."""
-    labels = domain.required_labels()
-    order = np.random.default_rng(seed).permutation(len(domain))
-    return np.concatenate([order[labels[order] == each][:per_class] for each in np.unique(labels)])
+def sketched(domain: Domain) -> Domain:
+    """Photos as pencil drawings: grey strokes wherever a pixel is darker than its surroundings."""
+
+    def sketch(pixels: np.ndarray) -> np.ndarray:
+        grey = pixels.mean(axis=-1) + 8
+        strokes = np.minimum(grey / gaussian_filter(grey, 3), 1) ** 4
+        return np.dstack([np.uint8(255 * strokes)] * 3)
+
+    return domain.with_inputs(np.stack([sketch(each) for each in domain.pixels((224, 224))]))

@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import sys
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -160,8 +161,11 @@ def predict(
         if isinstance(each, list):
             failures += runtime.print_predictions(classifier, each, threads)
         else:
-            probabilities = classifier.predict(each.pixels(classifier.size))
-            runtime.print_rows(each.input_names, probabilities, classifier.class_names)
+            from kerasda.data.storage import slices
+
+            batches = slices(each.pixels(classifier.size), runtime.BATCH_SIZE)
+            rows = chain.from_iterable(runtime.map_ahead(classifier.predict, batches, threads))
+            runtime.print_rows(each.input_names, rows, classifier.class_names)
     raise typer.Exit(1 if failures else 0)
 
 

@@ -54,3 +54,9 @@ def balanced(
 def in_order(count: int, batch_size: int) -> Sampler:
     """Cycles through all rows as they come."""
     return lambda steps: (np.array(steps)[:, None] * batch_size + np.arange(batch_size)) % count
+
+
+def some_of_each(labels: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """The positions of up to `count` random rows of each class."""
+    order = np.random.default_rng(seed).permutation(len(labels))
+    return np.concatenate([order[labels[order] == each][:count] for each in np.unique(labels)])

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import softmax
 
+from kerasda.data.sampling import some_of_each
 from kerasda.selection.geometry import directions
 
 TEMPERATURE = 0.04
@@ -27,8 +28,7 @@ def assign_to_prototypes(
     """
     random = np.random.default_rng(0)
     if len(source) > MOST_AT_ONCE:
-        order, each = random.permutation(len(source)), max(1, MOST_AT_ONCE // num_classes)
-        rows = np.concatenate([order[labels[order] == at][:each] for at in range(num_classes)])
+        rows = some_of_each(labels, max(1, MOST_AT_ONCE // num_classes), seed=0)
         source, labels = source[rows], labels[rows]
     belief = np.empty((len(target), num_classes), np.float32)
     for part in np.array_split(random.permutation(len(target)), -(-len(target) // MOST_AT_ONCE)):

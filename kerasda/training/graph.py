@@ -145,17 +145,9 @@ def all_layers(layer: keras.Layer) -> list[keras.Layer]:
 
 
 def in_lasting_order(model: keras.Model, variables: list[keras.Variable]) -> list[keras.Variable]:
-    """Sorts a model's variables by the attribute that holds them.
-
-    Keras lists them as their parts were made, and a loaded model makes its parts in another order.
-    """
-    owners = {
-        id(variable): name
-        for name, part in sorted(vars(model).items())
-        if isinstance(part, keras.Layer)
-        for variable in part.variables
-    }
-    return sorted(variables, key=lambda variable: owners.get(id(variable), ""))
+    """Sorts variables as `Method.layers` sorts their parts, which loading does not change."""
+    places = {id(each): at for at, part in enumerate(model.layers) for each in part.variables}
+    return sorted(variables, key=lambda variable: places.get(id(variable), -1))
 
 
 def _tensors(structure: Any) -> list[Tensor]:

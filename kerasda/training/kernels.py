@@ -69,11 +69,9 @@ def _folds(convolution: Call, norm: Call) -> bool:
 
 def _is_pointwise(call: Call) -> bool:
     layer = call.layer
-    return _is_plain(layer, layers.Conv2D) and {
-        *layer.kernel_size,
-        *layer.strides,
-        layer.groups,
-    } == {1}
+    if not _is_plain(layer, layers.Conv2D):
+        return False
+    return {*layer.kernel_size, *layer.strides, layer.groups} == {1}
 
 
 def _normalize(layer: layers.BatchNormalization, x: Tensor) -> Tensor:

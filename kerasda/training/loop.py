@@ -120,7 +120,8 @@ class Loop:
     def _stepper(self, adapting: bool) -> Stepper:
         if adapting not in self.steppers:
             example = self._batches(range(1), adapting)
-            self.steppers[adapting] = Stepper(self.model, example)
+            total_steps = self.epochs * self.data.steps_per_epoch
+            self.steppers[adapting] = Stepper(self.model, example, total_steps)
         return self.steppers[adapting]
 
     def _batches(self, steps: range, adapting: bool) -> dict[str, Columns]:

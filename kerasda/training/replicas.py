@@ -4,6 +4,7 @@ Every replica is given the global batch and runs the backbone on its shard of th
 activations are then gathered, so that heads and losses see what they would on one device.
 """
 
+import functools
 import hashlib
 import os
 from collections.abc import Callable, Iterator
@@ -25,6 +26,17 @@ def default_strategy() -> tf.distribute.Strategy:
     if len(tf.config.list_physical_devices("GPU")) > 1:
         return tf.distribute.MirroredStrategy()
     return tf.distribute.get_strategy()
+
+
+def in_scope(method: Callable[..., Any]) -> Any:
+    """Parts are built on first use, which must happen under the strategy that made the model."""
+
+    @functools.wraps(method)
+    def scoped(model: keras.Model, *args: Any, **kwargs: Any) -> Any:
+        with model.distribute_strategy.scope():
+            return method(model, *args, **kwargs)
+
+    return scoped
 
 
 def is_chief(strategy: tf.distribute.Strategy) -> bool:
