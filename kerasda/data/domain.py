@@ -77,9 +77,8 @@ class Domain:
 
         def mixed(row: int) -> np.ndarray:
             is_sharp = digests[row][0] % 2
-            return (images.decode_as_phones(self.inputs[row], size) if is_sharp else smooth[row])[
-                None
-            ]
+            pixels = images.decode_as_phones(self.inputs[row], size) if is_sharp else smooth[row]
+            return pixels[None]
 
         return replace(self, _decoded={size: stack(map_ahead(mixed, range(len(self))))})
 

@@ -88,9 +88,8 @@ def _normalize(layer: layers.BatchNormalization, x: Tensor) -> Tensor:
 
 def _convolve_folded(layer: Any, norm: layers.BatchNormalization, x: Tensor) -> Tensor:
     """Fixed statistics go into the kernel and a bias, which TensorFlow fuses with an activation."""
-    scale, offset = _affine(norm)
-    scale *= ops.rsqrt(norm.moving_variance + norm.epsilon)
-    bias = offset + scale * ((layer.bias if layer.use_bias else 0) - norm.moving_mean)
+    scale, offset = frozen_affine(norm)
+    bias = offset + scale * layer.bias if layer.use_bias else offset
     is_depthwise = isinstance(layer, layers.DepthwiseConv2D)
     kernel = layer.kernel * (ops.reshape(scale, layer.kernel.shape[2:]) if is_depthwise else scale)
     convolve = ops.depthwise_conv if is_depthwise else ops.conv
@@ -105,6 +104,13 @@ def _multiply(layer: layers.Conv2D, x: Tensor) -> Tensor:
     y = rows @ ops.reshape(layer.kernel, (-1, layer.filters))
     y = tf.nn.bias_add(y, layer.bias.value) if layer.use_bias else y
     return layer.activation(ops.reshape(y, (*ops.shape(x)[:-1], layer.filters)))
+
+
+def frozen_affine(layer: layers.BatchNormalization) -> tuple[Tensor, Tensor]:
+    """The factor and the offset of each channel, outside of training."""
+    scale, offset = _affine(layer)
+    scale /= ops.sqrt(layer.moving_variance + layer.epsilon)
+    return scale, offset - scale * layer.moving_mean
 
 
 def _affine(layer: layers.BatchNormalization) -> tuple[Tensor, Tensor]:

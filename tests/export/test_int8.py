@@ -58,6 +58,7 @@ def test_lowering_and_equalizing_keep_the_function_and_each_repair_helps():
 def test_distillation_makes_up_for_coarse_weights():
     graph = uneven_network()
     expected, network = graph.run(IMAGES), IntegerNetwork(graph, 7)
+    ranges.choose_ranges(network, IMAGES)
     ranges.equalize(network, IMAGES)
     before = np.abs(network.simulate(IMAGES) - expected).mean()
     weights.distil(network, IMAGES)

@@ -15,6 +15,7 @@ from keras import activations, layers, ops
 
 from kerasda.layers import ConvM
 from kerasda.training.graph import Call
+from kerasda.training.kernels import frozen_affine
 from kerasda.types import Tensor
 
 CLAMPS = {activations.relu: (0, np.inf), activations.relu6: (0, 6)}
@@ -59,6 +60,7 @@ class Limit:
         is_marked: Whether converters are told the range. After a concatenation, that would
             requantize each part, which XNNPACK refuses for a part that is nearly dead.
         range: What its 256 levels span, once chosen.
+        peaks: Each channel's largest magnitude on the images that chose the range.
     """
 
     clamp: tuple[float, float] = (-np.inf, np.inf)
@@ -66,6 +68,7 @@ class Limit:
     is_fixed: bool = False
     is_marked: bool = True
     range: tuple[float, float] = (-np.inf, np.inf)
+    peaks: Any = None
 
     def __call__(self, x: Tensor) -> Tensor:
         if np.isinf(self.clamp[1]):
@@ -210,10 +213,9 @@ def _fold_norm(first: Call, second: Call) -> list[Call] | None:
         return None
     if norm.axis not in (-1, second.output.ndim - 1):
         return None
-    target.bias = target.bias - np.array(norm.moving_mean)
-    deviation = np.sqrt(np.array(norm.moving_variance) + np.float32(norm.epsilon))
-    target.scale_outputs((np.array(norm.gamma) if norm.scale else 1) / deviation)
-    target.bias = target.bias + (np.array(norm.beta) if norm.center else 0)
+    scale, offset = map(np.array, frozen_affine(norm))
+    target.scale_outputs(scale)
+    target.bias = target.bias + offset
     return [first._replace(output=second.output)]
 
 

@@ -21,39 +21,31 @@ HOMOGENEOUS = (
 )
 
 
-class Statistics:
-    """Of the float network's activations on some images, for each `Limit`.
+def _observe(network: IntegerNetwork, pixels: np.ndarray) -> dict[Limit, np.ndarray]:
+    """Sets each limit's `peaks`, and returns a random sample of its float values."""
+    samples, peaks = defaultdict(list), defaultdict(list)
+    random = np.random.default_rng(0)
 
-    Attributes:
-        samples: Rows of channels, from random places.
-        peaks: Each channel's largest magnitude.
-    """
+    def record(limit: Limit, x: Tensor) -> Tensor:
+        rows = np.asarray(x := limit(x)).reshape(-1, x.shape[-1])
+        count = len(x) * max(2, VALUES_AN_IMAGE // x.shape[-1])
+        sample = random.choice(rows, count) if count < len(rows) else rows
+        samples[limit].append(np.maximum(sample, limit.floor))
+        peaks[limit].append(np.maximum(rows.max(0), -np.maximum(rows.min(0), limit.floor)))
+        return x
 
-    def __init__(self, network: IntegerNetwork, pixels: np.ndarray) -> None:
-        samples, peaks = defaultdict(list), defaultdict(list)
-        random = np.random.default_rng(0)
-
-        def record(limit: Limit, x: Tensor) -> Tensor:
-            rows = np.asarray(x := limit(x)).reshape(-1, x.shape[-1])
-            count = len(x) * max(2, VALUES_AN_IMAGE // x.shape[-1])
-            samples[limit].append(
-                np.maximum(random.choice(rows, count) if count < len(rows) else rows, limit.floor)
-            )
-            peaks[limit].append(np.maximum(rows.max(0), -np.maximum(rows.min(0), limit.floor)))
-            return x
-
-        for batch in slices(pixels, 16):
-            network.run(batch, on_limit=record)
-        self.samples = {limit: np.concatenate(each) for limit, each in samples.items()}
-        self.peaks = {limit: np.max(each, axis=0) for limit, each in peaks.items()}
+    for batch in slices(pixels, 16):
+        network.run(batch, on_limit=record)
+    for limit, each in peaks.items():
+        limit.peaks = np.max(each, axis=0)
+    return {limit: np.concatenate(each).ravel() for limit, each in samples.items()}
 
 
 def choose_ranges(network: IntegerNetwork, pixels: np.ndarray) -> None:
     """Trades the error of clipping for that of rounding. The last range, of logits, loses none."""
-    for limit, rows in Statistics(network, pixels).samples.items():
+    for limit, values in _observe(network, pixels).items():
         if limit.is_fixed:
             continue
-        values = rows.ravel()
         lowest, highest = min(values.min(), 0), max(values.max(), 1e-3)
         if limit is not network.limits[-1]:
             shares = np.geomspace(1.3, 0.2, 16)
@@ -73,14 +65,16 @@ def _error(values: np.ndarray, lowest: float, highest: float) -> float:
 
 
 def equalize(network: IntegerNetwork, pixels: np.ndarray) -> None:
-    """Amplifies each filter's quiet channels, and undoes that in the filters that read them."""
-    peaks = Statistics(network, pixels).peaks
+    """Amplifies each filter's quiet channels, and undoes that in the filters that read them.
+
+    The ranges must have been chosen, and are chosen again.
+    """
     for made, stored in zip(network.calls, network.calls[1:], strict=False):
         source, limit = made.layer, stored.layer
         if not (isinstance(source, Filter | Module) and isinstance(limit, Limit)) or limit.is_fixed:
             continue
         if readers := _readers(network, stored.output):
-            gains = peaks[limit].max() / np.maximum(peaks[limit], 1e-6)
+            gains = limit.peaks.max() / np.maximum(limit.peaks, 1e-6)
             gains = gains.clip(1, LARGEST_GAIN).astype(np.float32)
             # A depthwise reader absorbs a gain for free. Any other pays in its weights' precision.
             gains **= 1 if all(each.is_depthwise for each in readers) else 0.5
