@@ -19,10 +19,8 @@ COMMAND = [sys.executable, "-c", "from kerasda_apps.cli import main; main()", "a
 
 def write_target(folder: Path, numbers: range) -> None:
     """Handwritten digits, each copy with noise of its own."""
-    images, random = (
-        digits.handwritten().pixels((16, 16))[..., 0],
-        np.random.default_rng(len(numbers)),
-    )
+    images = digits.handwritten().pixels((16, 16))[..., 0]
+    random = np.random.default_rng(len(numbers))
     for number in numbers:
         noisy = images[number % len(images)] // 2 + random.integers(0, 64, (16, 16), np.uint8)
         Image.fromarray(noisy).save(folder / f"{number}.bmp")
@@ -45,11 +43,8 @@ def main() -> None:
     rows = []
     with tempfile.TemporaryDirectory() as root:
         printed, target = digits.printed(), Path(root, "target")
-        np.savez(
-            source := Path(root, "source.npz"),
-            x=np.asarray(printed.inputs),
-            y=printed.required_labels(),
-        )
+        source = Path(root, "source.npz")
+        np.savez(source, x=np.asarray(printed.inputs), y=printed.required_labels())
         target.mkdir()
         for written, size in zip((0, *SIZES), SIZES, strict=False):
             write_target(target, range(written, size))

@@ -251,9 +251,7 @@ def find_images(locations: Iterable[Path]) -> list[Path]:
     return paths
 
 
-def print_rows(
-    names: Iterable[Any], probabilities: Iterable[np.ndarray], class_names: Sequence[str]
-) -> None:
+def print_rows(names: Iterable[Any], probabilities: np.ndarray, class_names: Sequence[str]) -> None:
     csv.writer(sys.stdout, lineterminator="\n").writerows(
         (as_text(str(name)), as_text(class_names[row.argmax()]), f"{row.max():.4f}")
         for name, row in zip(names, probabilities, strict=True)

@@ -5,7 +5,6 @@ import json
 import os
 import shlex
 import sys
-from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,9 +39,8 @@ def demo(
     from kerasda_apps.demo import run_demo
 
     numbered = (Path(f"kerasda-demo-{number}") for number in itertools.count(2))
-    out = out or next(
-        p for p in itertools.chain([Path("kerasda-demo")], numbered) if not p.exists()
-    )
+    folders = itertools.chain([Path("kerasda-demo")], numbered)
+    out = out or next(each for each in folders if not each.exists())
     report, accuracies = run_demo(out)
     _print_bundle(out, report)
     print("\nAccuracy on the handwritten digits, whose labels were not used in training:")
@@ -153,7 +151,7 @@ def predict(
     import kerasda_runtime as runtime
     from kerasda_apps.models import open_classifier
 
-    classifier = open_classifier(model, threads=1)
+    classifier = open_classifier(model)
     inputs = [_images_or_domain(location) for location in data]
     print(runtime.CSV_HEADER)
     failures = 0
@@ -161,10 +159,9 @@ def predict(
         if isinstance(each, list):
             failures += runtime.print_predictions(classifier, each, threads)
         else:
-            from kerasda.data.storage import slices
+            from kerasda_apps.evaluation import probabilities
 
-            batches = slices(each.pixels(classifier.size), runtime.BATCH_SIZE)
-            rows = chain.from_iterable(runtime.map_ahead(classifier.predict, batches, threads))
+            rows = probabilities(classifier, each, threads)
             runtime.print_rows(each.input_names, rows, classifier.class_names)
     raise typer.Exit(1 if failures else 0)
 

@@ -5,15 +5,22 @@ from typing import Any
 import numpy as np
 
 from kerasda.data import Domain
-from kerasda_runtime import Classifier
+from kerasda.data.storage import slices
+from kerasda_runtime import Classifier, map_ahead
 
+IMAGES_A_TASK = 64
 MOST_CLASSES_IN_A_MATRIX = 12
+
+
+def probabilities(classifier: Classifier, domain: Domain, threads: int | None = None) -> np.ndarray:
+    batches = slices(domain.pixels(classifier.size), IMAGES_A_TASK)
+    return np.concatenate(list(map_ahead(classifier.predict, batches, threads)))
 
 
 def evaluate(classifier: Classifier, domain: Domain) -> dict[str, Any]:
     names = classifier.class_names
     labels = domain.with_classes(names).required_labels()
-    predicted = classifier.predict(domain.pixels(classifier.size)).argmax(axis=1)
+    predicted = probabilities(classifier, domain).argmax(axis=1)
     confusion = np.zeros((len(names), len(names)), int)
     np.add.at(confusion, (labels, predicted), 1)
     per_class = {

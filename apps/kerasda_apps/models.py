@@ -48,8 +48,9 @@ class KerasClassifier(Classifier):
         return self.graph.run(pixels)
 
 
-def open_classifier(path: Path, threads: int | None = None) -> Classifier:
-    return KerasClassifier(path) if path.suffix == ".keras" else Classifier(path, threads)
+def open_classifier(path: Path) -> Classifier:
+    """With one thread an image, since the commands give each core images of its own."""
+    return KerasClassifier(path) if path.suffix == ".keras" else Classifier(path, threads=1)
 
 
 def read_class_names(path: Path) -> list[str]:

@@ -81,9 +81,8 @@ def dinov2(x: Tensor, width: int) -> Tensor:
             f"DINOv2 needs an image size that is a multiple of {PATCH_SIZE}. "
             f"Received: {x.shape[1:3]}"
         )
-    x = layers.Conv2D(width, PATCH_SIZE, PATCH_SIZE, name="embeddings.patch_embeddings.projection")(
-        x
-    )
+    name = "embeddings.patch_embeddings.projection"
+    x = layers.Conv2D(width, PATCH_SIZE, PATCH_SIZE, name=name)(x)
     x = Tokens(name="embeddings")(x)
     for index in range(DEPTH):
         x = end_block(_block(x, f"encoder.layer.{index}", last=index == DEPTH - 1), index + 1)

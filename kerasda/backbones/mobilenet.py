@@ -90,7 +90,5 @@ def _inverted_residual(inputs: Tensor, name: str, stage: Stage, index: int) -> T
 def _squeeze_and_excite(x: Tensor, name: str, units: int) -> Tensor:
     gate = layers.GlobalAveragePooling2D(keepdims=True, name=f"{name}.pool")(x)
     gate = layers.Conv2D(units, 1, activation="relu", name=f"{name}.conv_reduce")(gate)
-    gate = layers.Conv2D(x.shape[-1], 1, activation="hard_sigmoid", name=f"{name}.conv_expand")(
-        gate
-    )
-    return layers.Multiply(name=f"{name}.gate")([x, gate])
+    expand = layers.Conv2D(x.shape[-1], 1, activation="hard_sigmoid", name=f"{name}.conv_expand")
+    return layers.Multiply(name=f"{name}.gate")([x, expand(gate)])

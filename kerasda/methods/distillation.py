@@ -2,25 +2,34 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import layers, ops
 
 from kerasda import losses
 from kerasda.data import Domain
+from kerasda.data.storage import slices, stack
+from kerasda.losses.common import as_rows
 from kerasda.methods.base import Method
 from kerasda.training.feed import Columns
-from kerasda.types import Terms, View
+from kerasda.types import Shape, Terms, View
+
+SKETCH_UNITS = 256
 
 
 @keras.saving.register_keras_serializable(package="kerasda")
 class Distillation(Method):
     """Teaches any backbone from source labels and a teacher's predictions on the target.
 
-    `L = task + weight * CE(teacher's probabilities, student's)` on target inputs. The teacher is
-    not saved with the student.
+    `L = task + weight * CE(teacher's probabilities, student's) + feature_weight * (1 - cos(f, g))`
+    on target inputs, where `f` is a random sketch of the teacher's centred features and `g` a
+    linear map of the student's. The teacher is not saved with the student.
 
     Args:
         teacher: Any trained method, or its probabilities `[N, classes]` for the target's inputs in
             the order given to `fit`. A method's class names become the student's.
-        weight: Of the teacher's term.
+        teacher_features: `[N, width]`, in the same order. Defaults to those of a trained method.
+        weight: Of the teacher's probabilities.
+        feature_weight: Of the teacher's features. They say more about an image than its class
+            does, which helps the student on new images.
         *args, **kwargs: See `Method`.
 
     Example:
@@ -31,23 +40,35 @@ class Distillation(Method):
     """
 
     needs_classes = True
-    unsaved_arguments = ("teacher",)
+    unsaved_arguments = ("teacher", "teacher_features")
 
     def __init__(
         self,
         *args: Any,
         teacher: Method | np.ndarray | None = None,
+        teacher_features: np.ndarray | None = None,
         weight: float = 1.0,
+        feature_weight: float = 0.0,
         **kwargs: Any,
     ) -> None:
         if isinstance(teacher, Method):
             kwargs.setdefault("class_names", teacher.class_names)
         super().__init__(*args, **kwargs)
         self.weight = weight
-        self.learn_from(teacher)
+        self.feature_weight = feature_weight
+        self.learn_from(teacher, teacher_features)
 
-    def learn_from(self, teacher: Method | np.ndarray | None) -> None:
-        self.get_teacher = lambda: teacher  # As an attribute, Keras would make it a sublayer.
+    def learn_from(
+        self, teacher: Method | np.ndarray | None, features: np.ndarray | None = None
+    ) -> None:
+        # As attributes, Keras would make the teacher a sublayer.
+        self.get_teacher, self.get_teacher_features = lambda: teacher, lambda: features
+
+    def build_parts(self, shapes: dict[str, Shape]) -> None:
+        if self.feature_weight:
+            features = keras.Input(shapes["features"][-1:])
+            mapping = [layers.BatchNormalization(), layers.Dense(SKETCH_UNITS)]
+            self.projection = keras.Sequential([features, *mapping], name="projection")
 
     def target_columns(self, target: Domain) -> Columns:
         teacher = self.get_teacher()
@@ -59,8 +80,29 @@ class Distillation(Method):
                 f"Expected the teacher's probabilities to have shape "
                 f"{(len(target), self.num_classes)}. Received: {np.shape(wanted)}"
             )
-        return {"wanted": np.asarray(wanted, np.float32)}
+        columns = {"wanted": np.asarray(wanted, np.float32)}
+        return columns | ({"sketch": self._sketch(target)} if self.feature_weight else {})
+
+    def _sketch(self, target: Domain) -> np.ndarray:
+        """Of one width for any teacher, so that the student can be built before it is known."""
+        teacher, features = self.get_teacher(), self.get_teacher_features()
+        if features is None and isinstance(teacher, Method):
+            inputs = {"inputs": teacher.arrays_of(target)}
+            (features,) = teacher.target_network.infer(inputs, ["features"])
+        if features is None or np.shape(features)[:-1] != (len(target),):
+            raise ValueError(
+                f"`feature_weight` needs `teacher_features` of shape ({len(target)}, width). "
+                f"Received: {None if features is None else np.shape(features)}"
+            )
+        mean = np.mean(features, axis=0)
+        mixing = np.random.default_rng(0).standard_normal((len(mean), SKETCH_UNITS), np.float32)
+        return stack(np.float32(rows - mean) @ mixing for rows in slices(features, 4096))
 
     def adaptation_terms(self, source: View, target: View) -> Terms:
         imitation = losses.soft_crossentropy(target["wanted"], target["logits"])
-        return {"distillation_loss": self.weight * imitation}
+        terms = {"distillation_loss": self.weight * imitation}
+        if self.feature_weight:
+            mapped = self.projection(as_rows(target["features"]), training=True)
+            negated = keras.losses.cosine_similarity(target["sketch"], as_rows(mapped))
+            terms["feature_loss"] = self.feature_weight * (1 + ops.mean(negated))
+        return terms

@@ -56,10 +56,8 @@ class RTN(Method):
 
     def adaptation_terms(self, source: View, target: View) -> Terms:
         sources, targets = ([view[z] for z in self.aligned_layers] for view in (source, target))
-        ramp = self.schedule.ramp()
+        ramp, entropy = self.schedule.ramp(), ops.mean(losses.entropy(target["outputs"]))
         return {
             "mmd_loss": self.weight * ramp * losses.tensor_mmd(sources, targets),
-            "entropy_loss": self.entropy_weight
-            * ramp
-            * ops.mean(losses.entropy(target["outputs"])),
+            "entropy_loss": self.entropy_weight * ramp * entropy,
         }

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 
 from kerasda import backbones
@@ -17,7 +18,7 @@ from kerasda.training import replicas
 LARGEST_SMALL_SIDE = 64
 TEACHER = "dinov2_base"
 STUDENT_BLOCKS = 7
-STUDENT_BATCH = (16, 24)
+STUDENT_BATCH = (8, 24)
 STUDENT_PASSES = 8  # Over the target, within the limits below.
 FEWEST_STEPS, MOST_STEPS = 400, 3000
 
@@ -92,13 +93,21 @@ def _only_shape_matters(source: Domain) -> bool:
 
 
 def _student(backbone: str, options: dict[str, Any]) -> Distillation:
+    """A pretrained one moves little and keeps its statistics, or it does worse on new images."""
     preset = backbones.preset_named(backbone)
-    if preset.compact and preset.repository:
-        blocks = options["trainable_blocks"]
-        options["trainable_blocks"] = STUDENT_BLOCKS if blocks is None else blocks
-        options["backbone_rate"] = 0.2
-    view = RandomView(zoom=0.25, shift=0.1, colour=0.2) if preset.compact else None
-    return Distillation(backbone, augmentation=view, dropout=0.2, bottleneck_units=128, **options)
+    options |= {"dropout": 0.2, "bottleneck_units": 128, "augmentation": None}
+    if preset.compact:
+        options["augmentation"] = RandomView(zoom=0.25, shift=0.1, colour=0.2)
+    if not (preset.compact and preset.repository):
+        return Distillation(backbone, **options)
+    if options["trainable_blocks"] is None:
+        options["trainable_blocks"] = STUDENT_BLOCKS
+    options |= {"dropout": 0.5, "backbone_rate": 0.04, "feature_weight": 10.0}
+    student = Distillation(backbone, **options)
+    for layer in student.backbone.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.trainable = False
+    return student
 
 
 def _teach(
@@ -126,4 +135,4 @@ def _teach(
 
     # Workers' caches differ, so one may need the teacher's weights while another does not.
     wanted = replicas.alone(label)
-    student.learn_from(wanted[np.argsort(order)])
+    student.learn_from(wanted[np.argsort(order)], extract(target))

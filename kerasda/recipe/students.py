@@ -12,7 +12,7 @@ from kerasda.training import replicas
 Candidate = tuple[str, int | None]
 
 # From the default down to the cheapest.
-FOR_PHOTOS = {"mobilenet_v2": (144, 112), "mobilenet_v3_small": (160, 128, 96, 64)}
+FOR_PHOTOS = {"mobilenet_v2": (192, 144, 112), "mobilenet_v3_small": (160, 128, 96, 64)}
 OTHER_PHOTO_SIDES = (160, 128, 96, 64)
 SMALL_SIDES = (32, 24, 16)
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras import layers
 
 from kerasda import losses, methods, retrieval
-from tests.shifts import accuracy, blobs, dense_backbone, shapes, small_backbone
+from tests.shifts import accuracy, blobs, dense_backbone, same_weights, shapes, small_backbone
 
 (X, Y), (TARGET, _) = blobs(12, 0), blobs(12, 1, shift=1.0)
 RATE = 0.1
@@ -251,6 +251,24 @@ def test_distillation_follows_its_teacher_where_the_source_says_nothing():
     student.fit(x, (y + 1) % 3, target=target, epochs=1, steps_per_epoch=300, verbose=0)
     assert accuracy(student, target, labels) > 0.9
     assert len(student.weights) < len(teacher.weights)
+
+
+def test_a_student_learns_its_teachers_features_and_saves_without_them(tmp_path):
+    source, (target, labels) = blobs(60, 0), blobs(60, 1)
+    options = {"teacher": np.eye(3)[labels], "feature_weight": 2.0, "seed": 0}
+
+    def fit(features):
+        student = methods.Distillation(dense_backbone(), teacher_features=features, **options)
+        student.compile()
+        student.fit(source, target=target, epochs=2, steps_per_epoch=150, verbose=0)
+        return student
+
+    student = fit(target + 9)
+    assert student.history.history["feature_loss"][-1] < 0.2
+    student.save(tmp_path / "student.keras")
+    assert same_weights(student, keras.saving.load_model(tmp_path / "student.keras"))
+    with pytest.raises(ValueError, match=r"`teacher_features` of shape \(60, width\)"):
+        fit(target[:9])
 
 
 @pytest.mark.parametrize(
