@@ -56,7 +56,7 @@ def theirs(seconds: float, side: int) -> dict[str, Any]:
         optimizer=keras.optimizers.SGD(momentum=0.9),
     )
 
-    def follow_the_papers_schedules(*_: Any) -> None:
+    def follow_the_papers_schedules(batch: int, logs: Any) -> None:
         progress = (time.perf_counter() - start) / seconds
         model.stop_training = progress >= 1
         model.lambda_.assign(np.tanh(5 * progress))

@@ -23,7 +23,7 @@ class Network(NamedTuple):
 
 
 NETWORKS = {
-    "head": Network((384,), 384, 64, 512, 0.1e6),
+    "head": Network((384,), 384, 64, 256, 0.1e6),
     "digits_cnn": Network((32, 32, 3), 1536, 64, 64, 1.81e6),
     "mobilenet_v2": Network((128, 128, 3), 1280, 32, 3, 98.1e6),
     "resnet18": Network((128, 128, 3), 512, 32, 2, 592.3e6),
