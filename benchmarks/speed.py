@@ -47,8 +47,10 @@ def measure(library: str, work: Workload) -> dict[str, Any]:
 
 
 def matrix_product_peak() -> float:
-    """In float32 operations a second."""
-    matrix, times = np.ones((4096, 4096), np.float32), []
+    """In float32 operations a second. NumPy's and PyTorch's products can be half as fast."""
+    import tensorflow as tf  # Not at the top, or it would count in every library's memory.
+
+    matrix, times = tf.ones((4096, 4096)), []
     for _ in range(4):
         start = time.perf_counter()
         matrix @ matrix
@@ -70,7 +72,7 @@ def compare(name: str, method: str, inputs: str) -> dict[str, Any]:
     return {each: json.loads(output.splitlines()[-1]) for each, output in outputs.items()}
 
 
-def write_tables(records: Records) -> None:
+def write_tables(records: Records, peak: float) -> None:
     speeds, costs = [], []
     for row in records.find():
         runs, label = row["runs"], [row["network"], row["method"], row["inputs"]]
@@ -81,7 +83,7 @@ def write_tables(records: Records) -> None:
             for each, x in rates.items()
         }
         # A step is a forward pass and two products as large for the gradients.
-        share = 6 * NETWORKS[row["network"]].multiply_adds * ours / row["peak"]
+        share = 6 * NETWORKS[row["network"]].multiply_adds * ours / peak
         speeds.append(
             [
                 *label,
@@ -115,8 +117,10 @@ def main() -> None:
     records = Records("speed")
     for name, method, inputs in WORKLOADS:
         if not records.find(**(key := {"network": name, "method": method, "inputs": inputs})):
-            records.add(**key, peak=matrix_product_peak(), runs=compare(name, method, inputs))
-    write_tables(records)
+            records.add(**key, runs=compare(name, method, inputs))
+    if not (peaks := Records("peak")).find():
+        peaks.add(operations_per_second=round(matrix_product_peak()))
+    write_tables(records, peaks.find()[0]["operations_per_second"])
 
 
 if __name__ == "__main__":
