@@ -49,7 +49,7 @@ def every_kind(count: int) -> dict[str, Any]:
     """Noisy grey levels, a class each. Files go into the working directory."""
     labels = np.arange(count) % 10
     noise = np.random.default_rng(0).integers(0, 64, (count, 32, 32, 3))
-    images = np.uint8(noise + 20 * labels[:, None, None, None])
+    images = (noise + 20 * labels[:, None, None, None]).astype(np.uint8)
     paths = [Path("images", str(label), f"{at}.png") for at, label in enumerate(labels)]
     for path, image in zip(paths, images, strict=True):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -257,18 +257,18 @@ def test_a_student_learns_its_teachers_features_and_saves_without_them(tmp_path)
     source, (target, labels) = blobs(60, 0), blobs(60, 1)
     options = {"teacher": np.eye(3)[labels], "feature_weight": 2.0, "seed": 0}
 
-    def fit(features):
-        student = methods.Distillation(dense_backbone(), teacher_features=features, **options)
+    def fit(**teaching):
+        student = methods.Distillation(dense_backbone(), **options | teaching)
         student.compile()
         student.fit(source, target=target, epochs=2, steps_per_epoch=150, verbose=0)
         return student
 
-    student = fit(target + 9)
+    student = fit(teacher=fit(teacher_features=target + 9))
     assert student.history.history["feature_loss"][-1] < 0.2
     student.save(tmp_path / "student.keras")
     assert same_weights(student, keras.saving.load_model(tmp_path / "student.keras"))
     with pytest.raises(ValueError, match=r"`teacher_features` of shape \(60, width\)"):
-        fit(target[:9])
+        fit(teacher_features=target[:9])
 
 
 @pytest.mark.parametrize(
