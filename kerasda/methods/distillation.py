@@ -71,24 +71,27 @@ class Distillation(Method):
             self.projection = keras.Sequential([features, *mapping], name="projection")
 
     def target_columns(self, target: Domain) -> Columns:
-        teacher = self.get_teacher()
+        teacher, features = self.get_teacher(), self.get_teacher_features()
         if teacher is None:
             raise ValueError("Distillation needs a `teacher`; a loaded student no longer has one")
-        wanted = teacher.predict(target, verbose=0) if isinstance(teacher, Method) else teacher
+        if not isinstance(teacher, Method):
+            wanted = teacher
+        elif self.feature_weight and features is None:
+            inputs = {"inputs": teacher.arrays_of(target)}
+            wanted, features = teacher.target_network.infer(inputs, ["outputs", "features"])
+        else:
+            wanted = teacher.predict(target, verbose=0)
         if np.shape(wanted) != (len(target), self.num_classes):
             raise ValueError(
                 f"Expected the teacher's probabilities to have shape "
                 f"{(len(target), self.num_classes)}. Received: {np.shape(wanted)}"
             )
         columns = {"wanted": np.asarray(wanted, np.float32)}
-        return columns | ({"sketch": self._sketch(target)} if self.feature_weight else {})
+        return columns | ({"sketch": self._sketch(features, target)} if self.feature_weight else {})
 
-    def _sketch(self, target: Domain) -> np.ndarray:
+    @staticmethod
+    def _sketch(features: np.ndarray | None, target: Domain) -> np.ndarray:
         """Of one width for any teacher, so that the student can be built before it is known."""
-        teacher, features = self.get_teacher(), self.get_teacher_features()
-        if features is None and isinstance(teacher, Method):
-            inputs = {"inputs": teacher.arrays_of(target)}
-            (features,) = teacher.target_network.infer(inputs, ["features"])
         if features is None or np.shape(features)[:-1] != (len(target),):
             raise ValueError(
                 f"`feature_weight` needs `teacher_features` of shape ({len(target)}, width). "
