@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from benchmarks.records import write_table
+from kerasda.engine.data import TrainingData
+from kerasda.engine.stepper import Stepper
 from kerasda.methods import METHODS, Method, SourceOnly
-from kerasda.training.data import TrainingData
-from kerasda.training.stepper import Stepper
 
 STEPS, ROUNDS = 10, 5
 IMAGES = np.random.default_rng(0).integers(0, 256, (640, 32, 32, 3), np.uint8)

@@ -3,7 +3,7 @@ from typing import Any
 
 
 @dataclass
-class Account:
+class TrainingAccount:
     """How a model came to be. It is saved with the model and shown in a bundle's report.
 
     Attributes:

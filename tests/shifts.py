@@ -5,7 +5,7 @@ import numpy as np
 from keras import layers
 from PIL import Image
 
-from kerasda.training.graph import in_lasting_order
+from kerasda.graph import sorted_by_part
 
 CLASSES = ["bar", "block", "pole"]
 
@@ -68,5 +68,5 @@ def accuracy(model, inputs, labels):
 
 
 def same_weights(first, second):
-    pairs = zip(*(in_lasting_order(model, model.weights) for model in (first, second)), strict=True)
+    pairs = zip(*(sorted_by_part(model, model.weights) for model in (first, second)), strict=True)
     return all(np.array_equal(a, b) for a, b in pairs)

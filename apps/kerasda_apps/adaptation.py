@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import kerasda
 from kerasda.data.storage import scratch_folder
-from kerasda.training import replicas
+from kerasda.engine import replicas
 from kerasda_export import ExportError, export
 from kerasda_export.folder import LAST_FILE, claim, complete
 

@@ -12,10 +12,11 @@ from typing import Any
 import keras
 
 import kerasda_runtime
-from kerasda.account import Account
+from kerasda.account import TrainingAccount
 from kerasda.backbones.presets import MODEL_PREFIX
+from kerasda.data.conversion import as_domain
+from kerasda.data.ranges import Range
 from kerasda.methods import DAH, Method
-from kerasda.training.inputs import Range, as_domain
 from kerasda_export import folder, inference, report
 from kerasda_export.tflite_metadata import LABELS_FILE, labels_text
 from kerasda_export.writer import CALIBRATION_IMAGES, Writer
@@ -82,7 +83,7 @@ def export(
         (staging / LABELS_FILE).write_text(labels_text(graph.output_names), "utf-8", newline="\n")
         shutil.copyfile(kerasda_runtime.__file__, staging / "predict.py")
         writer.write_sample()
-        account = getattr(model, "account", Account())
+        account = getattr(model, "account", TrainingAccount())
         summary = {
             "format_version": FORMAT_VERSION,
             "method": type(model).__name__,

@@ -10,12 +10,12 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from kerasda import backbones
+from kerasda import backbones, graph
 from kerasda.data import Domain, images
+from kerasda.data.ranges import LUMA, PIXELS, Range, guess_range
 from kerasda.data.storage import slices
+from kerasda.graph import shape_of
 from kerasda.methods import Method
-from kerasda.training import graph
-from kerasda.training.inputs import LUMA, PIXELS, Range, guess_range, shape_of
 from kerasda.types import Tensor
 from kerasda_runtime import Size
 
@@ -160,7 +160,7 @@ def _rescales(model: keras.Model) -> bool:
 def _in_float32(model: keras.Model, shape: tuple[int, ...] | None) -> keras.Model:
     if all(layer.compute_dtype == "float32" for layer in graph.all_layers(model)):
         return model
-    copy = graph.twin(model, dtype="float32")
+    copy = graph.clone(model, dtype="float32")
     if not copy.built and shape:
         copy(keras.Input(shape))
     copy.set_weights(model.get_weights())

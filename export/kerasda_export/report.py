@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from kerasda.account import Account
+from kerasda.account import TrainingAccount
 
 LEAST_CERTAIN = 12
 CONFIDENT = 0.8
@@ -18,7 +18,7 @@ CONFIDENT = 0.8
 
 def render(
     summary: dict[str, Any],
-    account: Account,
+    account: TrainingAccount,
     pixels: np.ndarray,
     image_names: Sequence[str],
     probabilities: np.ndarray,

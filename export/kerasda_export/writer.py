@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 import kerasda_runtime
-from kerasda.training.inputs import PIXELS
+from kerasda.data.ranges import PIXELS
 from kerasda_export import int8, onnx_files, tflite
 from kerasda_export.inference import InferenceGraph
 from kerasda_export.verification import ExportError, verify

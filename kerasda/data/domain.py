@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -25,7 +25,10 @@ class Domain:
         class_names: What each class index stands for, if known.
         name: Where the data came from, for messages.
         why_unlabelled: What to say if labels turn out to be needed.
+        columns: Further arrays by name, such as `sample_weight`. Each has one row an input, which
+            stays with that input through any selection or shuffle.
         reread: For a dataset, reads it again, so that its random augmentation is fresh.
+        is_partial: Whether these are only the next rows of an endless dataset.
     """
 
     inputs: list[Path] | np.ndarray
@@ -33,14 +36,17 @@ class Domain:
     class_names: list[str] | None = None
     name: str = "the data"
     why_unlabelled: str = "it has no labels"
+    columns: Mapping[str, np.ndarray] = field(default_factory=dict)
     reread: Callable[[], Domain] | None = None
+    is_partial: bool = False
     _decoded: dict[Size, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not len(self):
             raise ValueError(f"{self.name} is empty")
-        if self.labels is not None and len(self.labels) != len(self):
-            raise ValueError(f"{self.name} has {len(self)} inputs but {len(self.labels)} labels")
+        for column, rows in {"labels": self.labels, **self.columns}.items():
+            if rows is not None and len(rows) != len(self):
+                raise ValueError(f"{self.name} has {len(self)} inputs but {len(rows)} {column}")
 
     @classmethod
     def from_names(cls, inputs: list[Path] | np.ndarray, names: Sequence[str], name: str) -> Domain:
@@ -112,6 +118,7 @@ class Domain:
             if isinstance(self.inputs, list)
             else select(self.inputs, rows),
             labels=None if self.labels is None else self.labels[rows],
+            columns={name: select(column, rows) for name, column in self.columns.items()},
             reread=None,
             _decoded={size: select(pixels, rows) for size, pixels in self._decoded.items()},
         )
@@ -128,6 +135,10 @@ class Domain:
 
     def unlabelled(self) -> Domain:
         return replace(self, labels=None, class_names=None)
+
+    def with_columns(self, **columns: np.ndarray) -> Domain:
+        """Adds columns to these very rows, so a dataset that they came from is not read again."""
+        return replace(self, columns={**self.columns, **columns}, reread=None)
 
     def with_inputs(self, inputs: np.ndarray) -> Domain:
         """The same labels on other inputs, such as features."""
@@ -152,9 +163,20 @@ class Domain:
                 raise ValueError(
                     f"{self.name} has one-hot labels for {width} classes, not {len(class_names)}"
                 )
+            if width > 1 and not np.allclose(sums := labels.sum(axis=1), 1, atol=0.01):
+                row = np.abs(sums - 1).argmax()
+                raise ValueError(
+                    f"Row {row} of the labels of {self.name} sums to {sums[row]:g}, not to 1 as a "
+                    "one-hot row does. Each input must have exactly one class."
+                )
             labels = labels.argmax(axis=1) if width > 1 else labels[:, 0]
         else:
             width = 0
+        if (labels == -1).any() or "-1" in (self.class_names or []):
+            raise ValueError(
+                f"{self.name} has the label -1, which usually stands for no label. Leave those "
+                "rows out or, if it is a class, give it a name or a number from 0 up."
+            )
         if labels.ndim != 1 or (labels < 0).any() or (labels % 1 != 0).any():
             raise ValueError(
                 f"The labels of {self.name} are not class indices or one-hot rows. "
@@ -164,9 +186,10 @@ class Domain:
         own = self.class_names or [str(index) for index in range(max(labels.max() + 1, width))]
         if class_names is None or class_names == own:
             return replace(self, labels=labels, class_names=own)
-        if not self.class_names and (width > 1 or not "".join(class_names).isdecimal()):
-            own[: len(class_names)] = class_names  # Bare numbers are positions among the classes.
         present, positions = np.unique(labels, return_inverse=True)
+        are_names = "".join(class_names).isdecimal() and set(map(str, present)) <= set(class_names)
+        if not self.class_names and (width > 1 or not are_names):
+            own[: len(class_names)] = class_names  # Bare numbers are positions among the classes.
         matches = match_classes([own[index] for index in present], class_names, self.name)
         return replace(self, labels=np.array(matches, np.int32)[positions], class_names=class_names)
 

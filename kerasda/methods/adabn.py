@@ -4,10 +4,10 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+from kerasda import graph
+from kerasda.engine.feed import Feed
 from kerasda.methods import parts
 from kerasda.methods.base import Method
-from kerasda.training import graph
-from kerasda.training.feed import Feed
 from kerasda.types import Tensor
 
 

@@ -10,17 +10,17 @@ import keras
 import tensorflow as tf
 from keras import ops
 
-from kerasda import backbones
-from kerasda.account import Account
+from kerasda import backbones, graph
+from kerasda.account import TrainingAccount
 from kerasda.data import Domain, images
+from kerasda.data.ranges import PIXELS, Range
+from kerasda.engine import replicas, seeding, updates
+from kerasda.engine.feed import Columns, Feed
+from kerasda.engine.network import Network, input_dtype
+from kerasda.engine.schedule import Schedule
+from kerasda.engine.trainer import Trainer
 from kerasda.layers import RandomView
 from kerasda.methods import parts
-from kerasda.training import graph, replicas, seeding, updates
-from kerasda.training.feed import Columns, Feed
-from kerasda.training.inputs import PIXELS, Range
-from kerasda.training.network import Network, input_dtype
-from kerasda.training.schedule import Schedule
-from kerasda.training.trainer import Trainer
 from kerasda.types import Batch, Shape, Tensor, Terms, View
 
 FORMAT_VERSION = 1
@@ -107,7 +107,7 @@ class Method(Trainer):
         self.warmup = warmup
         self.input_range = PIXELS if preset else input_range and (input_range[0], input_range[1])
         self.schedule = Schedule()
-        self.account = Account()
+        self.account = TrainingAccount()
 
     def _resolve_backbone(self, backbone: str | keras.Model, **options: Any) -> keras.Model:
         if isinstance(backbone, str):
@@ -136,7 +136,7 @@ class Method(Trainer):
 
     def objectives(self) -> Objectives:
         """The weights that each objective moves. Each objective has an optimizer of its own."""
-        return {"joint": graph.in_lasting_order(self, self.trainable_weights)}
+        return {"joint": graph.sorted_by_part(self, self.trainable_weights)}
 
     def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
         """Yields objectives by name with their terms. Each is minimized before the code goes on."""
@@ -298,7 +298,7 @@ class Method(Trainer):
         Path(folder, ACCOUNT_FILE).write_text(json.dumps(asdict(self.account)))
 
     def load_assets(self, folder: str) -> None:
-        self.account = Account(**json.loads(Path(folder, ACCOUNT_FILE).read_text()))
+        self.account = TrainingAccount(**json.loads(Path(folder, ACCOUNT_FILE).read_text()))
 
     def get_config(self) -> dict[str, Any]:
         arguments = {

@@ -7,9 +7,9 @@ from keras import layers, ops
 
 from kerasda import losses
 from kerasda.data import sampling
+from kerasda.engine.feed import Feed
 from kerasda.methods import parts
 from kerasda.methods.base import Method
-from kerasda.training.feed import Feed
 from kerasda.types import Batch, Shape, Terms
 
 DOT_PRODUCT_RANGE = 8.0  # Of two codes, scaled, whatever their length.

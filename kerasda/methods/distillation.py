@@ -7,9 +7,9 @@ from keras import layers, ops
 from kerasda import losses
 from kerasda.data import Domain
 from kerasda.data.storage import slices, stack
+from kerasda.engine.feed import Columns
 from kerasda.losses.common import as_rows
 from kerasda.methods.base import Method
-from kerasda.training.feed import Columns
 from kerasda.types import Shape, Terms, View
 
 SKETCH_UNITS = 256

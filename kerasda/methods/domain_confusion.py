@@ -6,10 +6,10 @@ import numpy as np
 from keras import ops
 
 from kerasda import losses
+from kerasda.engine.feed import Feed
 from kerasda.losses.common import as_rows
 from kerasda.methods import parts
 from kerasda.methods.base import Method, Objectives
-from kerasda.training.feed import Feed
 from kerasda.types import Batch, Shape, Terms
 
 

@@ -5,9 +5,9 @@ import numpy as np
 from keras import ops
 
 from kerasda.data.storage import slices, stack
+from kerasda.engine.feed import Feed
 from kerasda.methods import image_parts
 from kerasda.methods.base import Method
-from kerasda.training.feed import Feed
 from kerasda.types import Shape, Terms, View
 
 

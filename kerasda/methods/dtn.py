@@ -4,12 +4,11 @@ from typing import Any, ClassVar
 import keras
 from keras import ops
 
-from kerasda import losses
+from kerasda import graph, losses
+from kerasda.engine.feed import Feed
 from kerasda.losses.common import as_rows
 from kerasda.methods import image_parts, parts
 from kerasda.methods.translating import Translating
-from kerasda.training import graph
-from kerasda.training.feed import Feed
 from kerasda.types import Batch, Shape, Tensor, Terms
 
 REAL_TARGET = 2  # Its position among the discriminator's logits.
@@ -58,7 +57,10 @@ class DTN(Translating):
     def build_parts(self, shapes: dict[str, Shape]) -> None:
         shape = shapes["inputs"][1:]
         if self.encoder is None:
-            self.fixed_backbone, self.fixed_head = graph.twin(self.backbone), graph.twin(self.head)
+            self.fixed_backbone, self.fixed_head = (
+                graph.clone(self.backbone),
+                graph.clone(self.head),
+            )
             self.fixed_network = self._network(self.fixed_backbone, self.fixed_head)
         self.generator = self.generator or image_parts.decoder(shape, 2 * self.filters, "tanh")
         self.discriminator = self.discriminator or image_parts.discriminator(shape, self.filters, 3)

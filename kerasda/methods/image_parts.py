@@ -6,8 +6,8 @@ from typing import Any
 import keras
 from keras import layers, ops
 
+from kerasda.data.ranges import Range
 from kerasda.layers.resampling import interpolation, pixel_centres
-from kerasda.training.inputs import Range
 from kerasda.types import Shape, Tensor
 
 ZOOM_PACE = 4.0  # So that the zoom settles before the convolutions try to stand in for it.

@@ -6,11 +6,11 @@ import numpy as np
 from keras import ops
 
 from kerasda import losses
+from kerasda.engine.feed import Feed, Stream
 from kerasda.methods import parts
 from kerasda.methods.base import Method
 from kerasda.selection import assign_to_prototypes
 from kerasda.selection.geometry import mutual_neighbours
-from kerasda.training.feed import Feed, Stream
 from kerasda.types import Batch, Shape, Terms
 
 CLEAR_SHIFT = 0.2  # The total variation between two domains' class shares.

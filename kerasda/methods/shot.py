@@ -5,11 +5,11 @@ import keras
 from keras import ops
 
 from kerasda import losses
+from kerasda.engine.feed import Feed
 from kerasda.losses.common import as_rows, gram, unit_length
 from kerasda.methods import parts
 from kerasda.methods.base import Method, Objectives
 from kerasda.selection.prototypes import PRIOR_VOTES
-from kerasda.training.feed import Feed
 from kerasda.types import Batch, Shape, Tensor, Terms
 
 

@@ -7,9 +7,9 @@ from keras import ops
 
 from kerasda import losses
 from kerasda.data import sampling
+from kerasda.engine.feed import Feed, Stream
 from kerasda.losses.common import unit_length
 from kerasda.methods.base import Method
-from kerasda.training.feed import Feed, Stream
 from kerasda.types import Batch, Terms
 
 

@@ -1,8 +1,8 @@
 import keras
 
+from kerasda import graph
+from kerasda.engine.feed import Feed
 from kerasda.methods.base import Method
-from kerasda.training import graph
-from kerasda.training.feed import Feed
 from kerasda.types import Shape
 
 
@@ -13,8 +13,8 @@ class Twinned(Method):
     """
 
     def build_parts(self, shapes: dict[str, Shape]) -> None:
-        self.target_backbone = graph.twin(self.backbone)
-        self.target_head = graph.twin(self.head, shared=self.network.classifier)
+        self.target_backbone = graph.clone(self.backbone)
+        self.target_head = graph.clone(self.head, shared=self.network.classifier)
         self.target_head(self.target_backbone(self.network.inputs))
         self._copy_to_target()
 

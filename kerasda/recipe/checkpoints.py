@@ -11,7 +11,7 @@ from kerasda.backbones.presets import MODEL_PREFIX
 from kerasda.data import Domain
 from kerasda.data.domain import fingerprint
 from kerasda.data.storage import scratch_folder
-from kerasda.training import replicas
+from kerasda.engine import replicas
 
 RUN_FILE = "run.json"
 

@@ -5,7 +5,7 @@ import io
 
 import numpy as np
 
-from kerasda.account import Account
+from kerasda.account import TrainingAccount
 from kerasda.callbacks import translation_grid
 from kerasda.data import Domain
 from kerasda.methods import Method
@@ -25,7 +25,11 @@ def sample_features(
 
 
 def add_to(
-    account: Account, model: Method, source: Domain, target: Domain, before: list[np.ndarray]
+    account: TrainingAccount,
+    model: Method,
+    source: Domain,
+    target: Domain,
+    before: list[np.ndarray],
 ) -> None:
     after = sample_features(model, source, target, "bottleneck")
     account.feature_maps = {"before": _in_the_plane(*before), "after": _in_the_plane(*after)}

@@ -6,14 +6,14 @@ import keras
 import numpy as np
 
 from kerasda import backbones
-from kerasda.account import Account
+from kerasda.account import TrainingAccount
 from kerasda.data import Domain, images
+from kerasda.engine import replicas
 from kerasda.layers import RandomView
 from kerasda.methods import METHODS, Distillation, Method, NeighbourhoodConsistency
 from kerasda.recipe import students
 from kerasda.recipe.features import FeatureExtractor
 from kerasda.recipe.teacher import label_target
-from kerasda.training import replicas
 
 LARGEST_SMALL_SIDE = 64
 TEACHER = "dinov2_base"
@@ -33,7 +33,7 @@ def choose(
     source: Domain,
     target: Domain,
     labelled: Domain | None,
-    account: Account,
+    account: TrainingAccount,
     budget: students.Budget | None,
     *,
     method: str | None,
@@ -117,7 +117,7 @@ def _teach(
     labelled: Domain | None,
     teacher: str,
     weights: str | None,
-    account: Account,
+    account: TrainingAccount,
 ) -> None:
     extract = FeatureExtractor(teacher, weights)
     account.choices.append(f"The teacher is {teacher}, frozen.")

@@ -3,14 +3,14 @@ from pathlib import Path
 from typing import Any
 
 from kerasda import backbones
-from kerasda.account import Account
+from kerasda.account import TrainingAccount
 from kerasda.data import Domain
+from kerasda.data.conversion import as_domain
 from kerasda.methods import METHODS, Method
 from kerasda.recipe import pictures, plans
 from kerasda.recipe.checkpoints import Checkpoint
 from kerasda.recipe.splitting import hold_out
 from kerasda.recipe.students import Budget
-from kerasda.training.inputs import as_domain
 
 EPOCHS = 10  # A run of some number of steps is logged and checkpointed this many times.
 
@@ -85,7 +85,7 @@ def adapt(
     if budget and callbacks and (chosen := callbacks[0].run["chosen"]):
         options, budget = options | chosen, None
 
-    account = Account()
+    account = TrainingAccount()
     plan = plans.choose(source, target, labelled, account, budget, **options)
     model = plan.model
     model.account = account

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Protocol
 
 from kerasda import backbones
-from kerasda.account import Account
+from kerasda.account import TrainingAccount
 from kerasda.data import Domain
+from kerasda.engine import replicas
 from kerasda.methods import Method
-from kerasda.training import replicas
 
 Candidate = tuple[str, int | None]
 
@@ -48,7 +48,7 @@ def first_to_fit(
     make: Callable[[str, int | None], Method],
     budget: Budget | None,
     target: Domain,
-    account: Account,
+    account: TrainingAccount,
 ) -> tuple[Method, str]:
     """A compiled model and its backbone's name. Raises `ValueError` if no candidate fits."""
     for name, side in candidates:

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from kerasda.account import Account
+from kerasda.account import TrainingAccount
 from kerasda.data import Domain
 from kerasda.data.storage import stack
 from kerasda.methods import NeighbourhoodConsistency, SourceOnly
@@ -19,7 +19,7 @@ FAMILIAR = 0.65  # With no shift at all, `familiar_share` is about 0.75.
 
 
 def label_target(
-    source: Domain, target: Domain, labelled: Domain | None, seed: int, account: Account
+    source: Domain, target: Domain, labelled: Domain | None, seed: int, account: TrainingAccount
 ) -> np.ndarray:
     """Class probabilities for the target. The domains' inputs are feature vectors."""
     names = source.class_names or []

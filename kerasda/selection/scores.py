@@ -12,8 +12,8 @@ from scipy.special import entr, softmax
 from kerasda.selection.geometry import directions
 
 if TYPE_CHECKING:
+    from kerasda.engine.feed import Columns
     from kerasda.methods import Method
-    from kerasda.training.feed import Columns
 
 MOST_ROWS = 2048
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import kerasda
-from kerasda.account import Account
+from kerasda.account import TrainingAccount
 from kerasda.data import Domain, load
 from kerasda.recipe.features import FeatureExtractor
 from kerasda.recipe.splitting import hold_out
@@ -15,7 +15,7 @@ from tests.shifts import save_folder, shapes
 def test_the_teacher_labels_a_target_that_lacks_classes(shift, chosen):
     source = Domain(*clusters([30] * 12, 0)).with_classes()
     features, labels = clusters([60, 40, 20, 10], 1, shift)
-    probabilities = label_target(source, Domain(features), None, 0, account := Account())
+    probabilities = label_target(source, Domain(features), None, 0, account := TrainingAccount())
     assert np.mean(probabilities.argmax(axis=1) == labels) > 0.95
     assert chosen in account.choices[0]
 

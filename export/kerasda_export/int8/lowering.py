@@ -13,9 +13,9 @@ import numpy as np
 import tensorflow as tf
 from keras import activations, layers, ops
 
+from kerasda.graph import Call
+from kerasda.graph.kernels import frozen_affine
 from kerasda.layers import ConvM
-from kerasda.training.graph import Call
-from kerasda.training.kernels import frozen_affine
 from kerasda.types import Tensor
 
 CLAMPS = {activations.relu: (0, np.inf), activations.relu6: (0, 6)}

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasda.training import graph
+from kerasda import graph
 from kerasda.types import Tensor
 from kerasda_export.inference import InferenceGraph
 from kerasda_export.int8.lowering import Filter, Limit, Module, Slope, lower

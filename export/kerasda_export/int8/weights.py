@@ -6,8 +6,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kerasda.engine.seeding import seeded
 from kerasda.layers import RandomView
-from kerasda.training.seeding import seeded
 from kerasda.types import Tensor
 from kerasda_export.int8.lowering import Filter
 from kerasda_export.int8.network import Hook, IntegerNetwork, exactly, rounded

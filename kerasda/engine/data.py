@@ -8,10 +8,10 @@ import numpy as np
 
 from kerasda.data import Domain, images, sampling
 from kerasda.data.pipelines import batch_size_of
+from kerasda.data.ranges import PIXELS, guess_range
 from kerasda.data.storage import select
-from kerasda.training import replicas
-from kerasda.training.feed import Columns, Feed, Stream
-from kerasda.training.inputs import PIXELS, guess_range
+from kerasda.engine import replicas
+from kerasda.engine.feed import Columns, Feed, Stream
 
 if TYPE_CHECKING:
     from kerasda.methods import Method

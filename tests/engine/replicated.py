@@ -1,6 +1,6 @@
 """Trains under a strategy and saves the weights. A strategy needs a process of its own.
 
-python -m tests.training.replicated OUT.npz METHOD...
+python -m tests.engine.replicated OUT.npz METHOD...
 """
 
 import json
@@ -11,8 +11,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kerasda.engine import replicas
 from kerasda.methods import METHODS
-from kerasda.training import replicas
 from tests.shifts import shapes, small_backbone
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasda.training import graph
+from kerasda import graph
 from kerasda.types import Tensor
 
 

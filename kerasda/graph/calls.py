@@ -1,4 +1,4 @@
-"""Looks inside Keras models: their layers' tensors, their frozen start, and copies of them."""
+"""Reads a Keras model as a list of calls, any part of which can be run again."""
 
 import functools
 from collections.abc import Callable, Collection
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import keras
 
+from kerasda.graph.models import is_functional
 from kerasda.types import Tensor
 
 
@@ -33,7 +34,7 @@ def trace(model: keras.Layer, inputs: Tensor) -> list[Call]:
         tensors = _tensors((args, kwargs))
         if len(tensors) == 1 and isinstance(layer, keras.Sequential):
             return functools.reduce(lambda x, child: call(child, x), layer.layers, tensors[0])
-        if len(tensors) == 1 and _is_functional(layer) and len(layer.outputs) == 1:
+        if len(tensors) == 1 and is_functional(layer) and len(layer.outputs) == 1:
             inner = keras.Input(batch_shape=tensors[0].shape, dtype=layer.inputs[0].dtype)
             cast = functools.partial(keras.ops.cast, dtype=inner.dtype)
             calls.append(Call(cast, (tensors[0],), {}, inner))
@@ -64,7 +65,7 @@ def trace(model: keras.Layer, inputs: Tensor) -> list[Call]:
 def between(
     calls: list[Call], start: Tensor, wanted: Any, training: bool | Callable[[keras.Layer], bool]
 ) -> list[Call]:
-    """The calls that lead from `start` to a structure of `wanted` tensors.
+    """Returns the calls that lead from `start` to a structure of `wanted` tensors.
 
     `training` may be a function of the layer.
     """
@@ -93,7 +94,7 @@ def replay(calls: list[Call], start: Tensor, value: Tensor, wanted: Any) -> Any:
 
 
 def frozen_end(calls: list[Call], kept: Collection[Tensor]) -> Tensor | None:
-    """The last tensor that never changes for a given input and holds all that later layers need.
+    """Finds the last tensor that training cannot change and that holds all that later layers need.
 
     Args:
         calls: A model's calls, in order.
@@ -115,44 +116,9 @@ def frozen_end(calls: list[Call], kept: Collection[Tensor]) -> Tensor | None:
 
 
 def last_weighted(calls: list[Call]) -> Call:
-    """The call of a head's classifier."""
+    """Returns the last call of a layer with weights, which in a head is its classifier."""
     return next((call for call in calls[::-1] if getattr(call.layer, "weights", None)), calls[-1])
-
-
-def twin(model: keras.Model, shared: keras.Layer | None = None, **changes: Any) -> keras.Model:
-    """A model of the same architecture with new weights, except in the `shared` layer.
-
-    `changes` replace entries of each layer's configuration.
-    """
-
-    def clone(layer: Any) -> Any:
-        if layer is shared:
-            return layer
-        if isinstance(layer, keras.Sequential) or _is_functional(layer):
-            return keras.models.clone_model(layer, clone_function=clone)
-        config = layer.get_config()
-        return type(layer).from_config(
-            config | changes if isinstance(layer, keras.Layer) else config
-        )
-
-    return clone(model)
-
-
-def all_layers(layer: keras.Layer) -> list[keras.Layer]:
-    """A layer with those inside it, at any depth."""
-    held = keras.tree.flatten([*getattr(layer, "layers", vars(layer).values())])
-    return [layer, *(x for each in held if isinstance(each, keras.Layer) for x in all_layers(each))]
-
-
-def in_lasting_order(model: keras.Model, variables: list[keras.Variable]) -> list[keras.Variable]:
-    """Sorts variables as `Method.layers` sorts their parts, which loading does not change."""
-    places = {id(each): at for at, part in enumerate(model.layers) for each in part.variables}
-    return sorted(variables, key=lambda variable: places.get(id(variable), -1))
 
 
 def _tensors(structure: Any) -> list[Tensor]:
     return [x for x in keras.tree.flatten(structure) if keras.backend.is_keras_tensor(x)]
-
-
-def _is_functional(layer: Any) -> bool:
-    return isinstance(layer, keras.Model) and isinstance(layer, keras.Function)

@@ -7,9 +7,10 @@ import tensorflow as tf
 from keras import ops
 
 from kerasda.data import Domain
-from kerasda.training import replicas
-from kerasda.training.inputs import InputFormat, shape_of
-from kerasda.training.scoring import Batches, Scorer
+from kerasda.engine import replicas
+from kerasda.engine.inputs import InputFormat
+from kerasda.engine.scoring import Batches, Scorer
+from kerasda.graph import shape_of
 from kerasda.types import Shape, Tensor
 
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import keras
 import tensorflow as tf
 
-from kerasda.training import replicas
-from kerasda.training.feed import Columns
+from kerasda.engine import replicas
+from kerasda.engine.feed import Columns
 from kerasda.types import Batch, Tensor
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import keras
 
+from kerasda.engine.feed import Feed
+from kerasda.engine.scoring import Batches
 from kerasda.selection.scores import MOST_ROWS, SCORES, Evidence
-from kerasda.training.feed import Feed
-from kerasda.training.scoring import Batches
 
 if TYPE_CHECKING:
     from kerasda.methods import Method

@@ -6,10 +6,12 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from kerasda import graph
 from kerasda.data.storage import stack
+from kerasda.engine import replicas
+from kerasda.graph import kernels
 from kerasda.losses.common import as_rows
 from kerasda.progress import track
-from kerasda.training import graph, kernels, replicas
 from kerasda.types import Shape, Tensor, View
 
 PASS_VALUES = 2**20  # Of input to one inference pass; more would fall out of a CPU's cache.

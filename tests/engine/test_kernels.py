@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from keras import layers
 
+from kerasda.graph import kernels
 from kerasda.methods import DANN
-from kerasda.training import kernels
 from tests.shifts import shapes
 
 X, Y = shapes(24, 0)

@@ -6,12 +6,12 @@ import keras
 import numpy as np
 
 from kerasda.data import Domain
-from kerasda.training import monitoring, replicas
-from kerasda.training.data import TrainingData
-from kerasda.training.inputs import shape_of
-from kerasda.training.loop import Loop
-from kerasda.training.predictor import Predictor
-from kerasda.training.scoring import Logs
+from kerasda.engine import monitoring, replicas
+from kerasda.engine.data import TrainingData
+from kerasda.engine.loop import Loop
+from kerasda.engine.predictor import Predictor
+from kerasda.engine.scoring import Logs
+from kerasda.graph import shape_of
 
 
 class Trainer(Predictor):

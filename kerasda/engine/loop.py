@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING
 import keras
 
 from kerasda.data.domain import fingerprint
-from kerasda.training import replicas
-from kerasda.training.data import TrainingData
-from kerasda.training.feed import Columns
-from kerasda.training.scoring import Logs, plain
-from kerasda.training.stepper import Stepper
+from kerasda.engine import replicas
+from kerasda.engine.data import TrainingData
+from kerasda.engine.feed import Columns
+from kerasda.engine.scoring import Logs, plain
+from kerasda.engine.stepper import Stepper
 
 if TYPE_CHECKING:
     from kerasda.methods import Method

@@ -5,9 +5,9 @@ import numpy as np
 import tensorflow as tf
 
 from tests.cluster import run_workers
-from tests.training.replicated import results
+from tests.engine.replicated import results
 
-COMMAND = [sys.executable, "-m", "tests.training.replicated"]
+COMMAND = [sys.executable, "-m", "tests.engine.replicated"]
 
 
 def assert_as_on_one_device(path, names):

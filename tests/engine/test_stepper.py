@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 from keras import losses
 
+from kerasda.engine import stepper
 from kerasda.methods import DANN
-from kerasda.training import stepper
 from tests.shifts import blobs, dense_backbone, shapes, small_backbone
 
 

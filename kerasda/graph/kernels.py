@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 from keras import layers, ops
 
-from kerasda.training.graph import Call
+from kerasda.graph.calls import Call
 from kerasda.types import Tensor
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import keras
 from keras import ops
 
-from kerasda.training import graph
+from kerasda import graph
 from kerasda.types import Tensor
 
 MOST_DRAWS_A_STEP = 64
@@ -28,6 +28,6 @@ def reseed(model: keras.Model, seed: int, step: Tensor) -> None:
     """Ties dropout and augmentation to the step count, as Keras does not save their state."""
     weights = {id(weight) for weight in model.weights}
     states = [variable for variable in model.variables if id(variable) not in weights]
-    for index, state in enumerate(graph.in_lasting_order(model, states)):
+    for index, state in enumerate(graph.sorted_by_part(model, states)):
         stream = (seed * 1009 + index) % 2**31
         state.assign(ops.cast(step * [0, MOST_DRAWS_A_STEP] + [stream, 0], state.dtype))

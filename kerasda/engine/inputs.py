@@ -1,6 +1,5 @@
 """Turns whatever a user passes as data into the arrays that a model's backbone takes."""
 
-import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,51 +7,14 @@ import keras
 import numpy as np
 
 from kerasda import backbones
-from kerasda.data import Domain, images, load
-from kerasda.data.arrays import from_arrays
-from kerasda.data.pipelines import is_pipeline, read_pipeline
+from kerasda.data import Domain, images
+from kerasda.data.conversion import as_domain
+from kerasda.data.ranges import LUMA, PIXELS, Range, guess_range
 from kerasda.data.storage import slices, stack
+from kerasda.graph import shape_of
 from kerasda.types import Shape
 
-Range = tuple[float, float]
-PIXELS = (0.0, 255.0)
 DEFAULT_SIDE = 224  # For image files, when a backbone takes any size.
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-
-
-def as_domain(
-    data: Any,
-    name: str,
-    rank: int | None = None,
-    size: tuple[int, int] | None = None,
-    limit: int | None = None,
-) -> Domain:
-    """Reads any kind of data. See `read_pipeline` for the other arguments."""
-    if isinstance(data, Domain):
-        return data
-    if isinstance(data, str | os.PathLike):
-        return load(data)
-    if is_pipeline(data):
-        return read_pipeline(data, name, rank, size, limit)
-    if isinstance(data, tuple) and len(data) in (1, 2):
-        return from_arrays(data[0], data[1] if len(data) == 2 else None, name)
-    return from_arrays(data, name=name)
-
-
-def shape_of(model: keras.Model) -> Shape | None:
-    """The shape of one input, if the model declares it."""
-    inputs = getattr(model, "inputs", None)
-    return tuple(inputs[0].shape[1:]) if inputs else None
-
-
-def guess_range(array: np.ndarray) -> Range | None:
-    """Which of the usual ranges some images are in."""
-    lowest, highest = array.min(), array.max()
-    if array.dtype == np.uint8 or (lowest >= 0 and 32 < highest <= 255):
-        return PIXELS
-    if lowest >= -1.001 and highest <= 1.001:
-        return (0.0, 1.0) if lowest >= -0.001 else (-1.0, 1.0)
-    return None
 
 
 @dataclass

@@ -14,7 +14,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasda.training import replicas
+from kerasda.engine import replicas
 
 if TYPE_CHECKING:
     from kerasda.methods import Method

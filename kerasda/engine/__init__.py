@@ -1,0 +1,1 @@
+"""Runs the steps of any model that meets `protocols.Trainable`. Nothing here is public."""

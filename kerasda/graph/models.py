@@ -1,0 +1,58 @@
+"""Describes and copies whole Keras models."""
+
+from typing import Any
+
+import keras
+
+from kerasda.types import Shape
+
+
+def shape_of(model: keras.Model) -> Shape | None:
+    """Returns the shape of one input, or `None` if the model does not declare it."""
+    inputs = getattr(model, "inputs", None)
+    return tuple(inputs[0].shape[1:]) if inputs else None
+
+
+def input_dtype(model: keras.Model) -> str:
+    """Returns the type that a model is fed: token ids stay integers, and all else is float32."""
+    inputs = getattr(model, "inputs", None)
+    return inputs[0].dtype if inputs and inputs[0].dtype.startswith("int") else "float32"
+
+
+def is_functional(layer: Any) -> bool:
+    return isinstance(layer, keras.Model) and isinstance(layer, keras.Function)
+
+
+def all_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """Lists a layer and those inside it, at any depth."""
+    held = keras.tree.flatten([*getattr(layer, "layers", vars(layer).values())])
+    return [layer, *(x for each in held if isinstance(each, keras.Layer) for x in all_layers(each))]
+
+
+def clone(model: keras.Model, shared: keras.Layer | None = None, **changes: Any) -> keras.Model:
+    """Makes a model of the same architecture with new weights, except in the `shared` layer.
+
+    `changes` replace entries of each layer's configuration.
+    """
+
+    def clone_layer(layer: Any) -> Any:
+        if layer is shared:
+            return layer
+        if isinstance(layer, keras.Sequential) or is_functional(layer):
+            return keras.models.clone_model(layer, clone_function=clone_layer)
+        config = layer.get_config()
+        return type(layer).from_config(
+            config | changes if isinstance(layer, keras.Layer) else config
+        )
+
+    return clone_layer(model)
+
+
+def sorted_by_part(model: keras.Model, variables: list[keras.Variable]) -> list[keras.Variable]:
+    """Sorts variables by the name of the model's attribute that holds them.
+
+    Keras lists them in the order of their creation, which differs once a model has been loaded.
+    """
+    parts = [part for _, part in sorted(vars(model).items()) if isinstance(part, keras.Layer)]
+    places = {id(each): at for at, part in enumerate(parts) for each in part.variables}
+    return sorted(variables, key=lambda variable: places.get(id(variable), -1))

@@ -1,1 +1,0 @@
-"""The machinery under `kerasda.methods.Method`. Nothing here is public."""
