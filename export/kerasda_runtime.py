@@ -12,6 +12,7 @@ from __future__ import annotations
 import argparse
 import csv
 import json
+import math
 import os
 import re
 import sys
@@ -21,6 +22,7 @@ import zipfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -36,10 +38,26 @@ IMAGE_SUFFIXES = {
 SAMPLE_FILE = "sample.npz"
 CSV_HEADER = "path,label,confidence"
 BATCH_SIZE = 16
+CGROUP_FOLDER = Path("/sys/fs/cgroup")
+CPU_QUOTA_FILES = [["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]]  # v2 and v1.
 
 Size = tuple[int, int]  # Height, width.
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def usable_cores() -> int:
+    """Counts the cores that this process may use, within its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [cores or 1]
+    for names in CPU_QUOTA_FILES:
+        # The files are absent outside Linux, and say "max" or -1 where there is no quota.
+        with suppress(OSError, ValueError):
+            text = " ".join((CGROUP_FOLDER / name).read_text() for name in names)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                limits.append(math.ceil(quota / period))
+    return min(limits)
 
 
 def is_clutter(name: str) -> bool:
@@ -103,7 +121,7 @@ def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
 ) -> Iterator[Result]:
     """`map` on all cores, in order, a bounded number of items ahead of the consumer."""
-    workers = workers or os.cpu_count() or 1
+    workers = workers or usable_cores()
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:
@@ -162,7 +180,7 @@ class Classifier:
             raise FileNotFoundError(f"{path}: no such file")
         if path.suffix not in (".onnx", ".tflite"):
             raise ValueError(f"{path}: expected a .onnx or .tflite file")
-        threads = threads or os.cpu_count() or 1
+        threads = threads or usable_cores()
         try:
             self._run = (
                 self._open_onnx(path, threads, provider)

@@ -12,6 +12,7 @@ import typer
 from typer import Argument, Option
 
 from kerasda_apps.quiet import silence_libraries
+from kerasda_runtime import usable_cores
 
 app = typer.Typer(
     help="Adapt an image classifier to your camera, and export it as int8 TFLite and ONNX.",
@@ -214,6 +215,9 @@ def _print_bundle(out: Path, report: dict[str, Any]) -> None:
 
 def main() -> None:
     silence_libraries()
+    # TensorFlow sizes its thread pools by the machine, whatever the container's quota.
+    for pool in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"):
+        os.environ.setdefault(pool, str(usable_cores()))
     try:
         app()
     except (FloatingPointError, OSError, RuntimeError, ValueError) as error:

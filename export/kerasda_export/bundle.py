@@ -1,7 +1,6 @@
 """Writes the bundle: every file of a model, verified, with what is needed to use it."""
 
 import json
-import os
 import platform
 import shutil
 from collections.abc import Sequence
@@ -20,6 +19,7 @@ from kerasda.methods import DAH, Method
 from kerasda_export import folder, inference, report
 from kerasda_export.tflite_metadata import LABELS_FILE, labels_text
 from kerasda_export.writer import CALIBRATION_IMAGES, Writer
+from kerasda_runtime import usable_cores
 
 FORMAT_VERSION = 1
 VERIFICATION_IMAGES = 384
@@ -99,7 +99,7 @@ def export(
             "choices": account.choices,
             "candidates": account.candidates,
             "source_validation_accuracy": account.source_validation_accuracy,
-            "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
+            "machine": f"{platform.system()} {platform.machine()}, {usable_cores()} cores",
             "versions": {name: metadata.version(name) for name in PACKAGES},
         }
         (staging / "report.json").write_text(json.dumps(summary, indent=2) + "\n")

@@ -27,6 +27,7 @@ class Domain:
         why_unlabelled: What to say if labels turn out to be needed.
         columns: Further arrays by name, such as `sample_weight`. Each has one row an input, which
             stays with that input through any selection or shuffle.
+        clips: For each input, the number of the video or photo that it was cut from, or -1.
         reread: For a dataset, reads it again, so that its random augmentation is fresh.
         is_partial: Whether these are only the next rows of an endless dataset.
     """
@@ -37,6 +38,7 @@ class Domain:
     name: str = "the data"
     why_unlabelled: str = "it has no labels"
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)
+    clips: np.ndarray | None = None
     reread: Callable[[], Domain] | None = None
     is_partial: bool = False
     _decoded: dict[Size, np.ndarray] = field(default_factory=dict)
@@ -103,6 +105,27 @@ class Domain:
 
         return [digest(item) for item in self.inputs]
 
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """A number for each input, which exact duplicates and the frames of one clip share.
+
+        A split that keeps each group on one side never scores on what it has trained on.
+        """
+        parents = list(range(len(self)))
+
+        def root(row: int) -> int:
+            while parents[row] != row:
+                parents[row] = parents[parents[row]]
+                row = parents[row]
+            return row
+
+        for keys in (self.digests, [] if self.clips is None else self.clips.tolist()):
+            first_rows: dict[bytes | int, int] = {}
+            for row, key in enumerate(keys):
+                if key != -1:
+                    parents[root(row)] = root(first_rows.setdefault(key, row))
+        return np.unique([root(row) for row in range(len(self))], return_inverse=True)[1]
+
     @property
     def input_names(self) -> list[str]:
         if isinstance(self.inputs, list):
@@ -118,6 +141,7 @@ class Domain:
             if isinstance(self.inputs, list)
             else select(self.inputs, rows),
             labels=None if self.labels is None else self.labels[rows],
+            clips=None if self.clips is None else self.clips[rows],
             columns={name: select(column, rows) for name, column in self.columns.items()},
             reread=None,
             _decoded={size: select(pixels, rows) for size, pixels in self._decoded.items()},
