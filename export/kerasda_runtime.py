@@ -1,16 +1,17 @@
 """Classify images with a model that kerasda exported.
 
-    python predict.py MODEL IMAGE_OR_FOLDER...    prints path,label,confidence as CSV
-    python predict.py MODEL --check               tests the model on this device
+    python predict.py MODEL IMAGE_VIDEO_OR_FOLDER...    prints path,label,confidence as CSV
+    python predict.py MODEL --check                     tests the model on this device
 
 Needs NumPy, Pillow and the model's runtime: `onnxruntime` for `.onnx` files, `ai-edge-litert`
-for `.tflite` files. Other scripts can `from predict import Classifier`.
+for `.tflite` files. Video needs `av`. Other scripts can `from predict import Classifier`.
 """
 
 from __future__ import annotations
 
 import argparse
 import csv
+import io
 import json
 import math
 import os
@@ -20,30 +21,91 @@ import threading
 import time
 import zipfile
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from itertools import islice
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import chain, islice, takewhile
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from PIL import Image, ImageOps, ImageTransform
+from PIL import ExifTags, Image, ImageFile, ImageStat, ImageTransform
 
 HEIF_HEADERS = (b"ftyphei", b"ftyphev", b"ftypmif")  # Phones also name such files `.jpg`.
-IMAGE_SUFFIXES = {
-    *(".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jpeg", ".jpg"),
-    *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+# Images that cannot be decoded here. Most are TIFF inside, of which Pillow would read a thumbnail.
+UNSUPPORTED_SUFFIXES = {
+    *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".raw", ".rw2", ".srw"),
+    *(".dcm", ".exr", ".fits", ".hdr", ".jxl", ".nii", ".svg"),
 }
+DEEP_SUFFIXES = {".jp2", ".pfm", ".pgm", ".png", ".pnm", ".tif", ".tiff"}  # May pass 8 bits.
+IMAGE_SUFFIXES = {
+    *(".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo"),
+    *(".pbm", ".ppm", ".tga", ".webp", *DEEP_SUFFIXES, *UNSUPPORTED_SUFFIXES),
+}
+VIDEO_SUFFIXES = {
+    *(".3gp", ".avi", ".flv", ".h264", ".h265", ".m2ts", ".m4v", ".mjpeg", ".mkv", ".mov"),
+    *(".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv"),
+}
+LITTER = {"__macosx", "@eadir", "thumbs.db", "desktop.ini"}
+# What turns an image upright, for each EXIF orientation.
+TRANSPOSITIONS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+USUAL_WHITES = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
+PREPROCESSING_FILE = "preprocessing.json"
 SAMPLE_FILE = "sample.npz"
-CSV_HEADER = "path,label,confidence"
 BATCH_SIZE = 16
 CGROUP_FOLDER = Path("/sys/fs/cgroup")
 CPU_QUOTA_FILES = [["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]]  # v2 and v1.
 
 Size = tuple[int, int]  # Height, width.
+Region = tuple[int, int, int, int]  # Left, top, width, height.
+PixelRange = tuple[float, float]  # The values that stand for black and white.
+Decoded = Image.Image | np.ndarray  # An array holds pixels of more than 8 bits.
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How a camera's frames are prepared before they are stretched to a model's size.
+
+    Attributes:
+        region: The left, top, width and height of the part of the upright frame that is kept.
+        pixel_range: The values that stand for black and white in frames of more than 8 bits.
+    """
+
+    region: Region | None = None
+    pixel_range: PixelRange | None = None
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Preprocessing:
+        return cls(**{name: value and tuple(value) for name, value in json.loads(text).items()})
+
+    def attach_to(self, path: Path) -> None:
+        """Stores this in a `.tflite` or `.keras` file, both of which are zip archives."""
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.writestr(zipfile.ZipInfo(PREPROCESSING_FILE), self.to_json())
+
+    @classmethod
+    def attached_to(cls, path: Path) -> Preprocessing:
+        """Returns what `attach_to` has stored in a file, or else the default."""
+        stored = zipfile.Path(path, PREPROCESSING_FILE)
+        return cls.from_json(stored.read_bytes()) if stored.exists() else cls()
+
+
+NO_PREPROCESSING = Preprocessing()
 
 
 def usable_cores() -> int:
@@ -62,11 +124,19 @@ def usable_cores() -> int:
 
 def is_clutter(name: str) -> bool:
     """Whether an operating system or a notebook left this file or folder, not the user."""
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+    return name.startswith(".") or name.lower() in LITTER
 
 
-def list_images(path: Path, parents: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Yields the images below a folder in name order, following links but not loops."""
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def is_image_or_video(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES or is_video(path)
+
+
+def list_files(path: Path, parents: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Yields the files below a folder in name order, following links but not loops."""
     if path.resolve() in parents:
         return
     with os.scandir(path) as entries:
@@ -75,52 +145,258 @@ def list_images(path: Path, parents: frozenset[Path] = frozenset()) -> Iterator[
         if is_clutter(name):
             continue
         if is_folder:
-            yield from list_images(path / name, parents | {path.resolve()})
-        elif os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES:
+            yield from list_files(path / name, parents | {path.resolve()})
+        else:
             yield path / name
 
 
-def to_pixels(image: Image.Image, size: Size, antialias: bool = True) -> np.ndarray:
-    """Stretches a whole image to `size` and returns it as uint8 RGB. Phones do not antialias."""
-    if image.mode == "F":
-        raise ValueError("floating-point pixels have no known range: save them in 8 or 16 bits")
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey rather than scale it.
-        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    image = image if image.mode == "RGB" else image.convert("RGB")
-    if antialias:
-        return np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
-    whole = ImageTransform.ExtentTransform((0, 0, *image.size))
-    return np.asarray(image.transform(size[::-1], whole, resample=Image.Resampling.BILINEAR))
-
-
-def read_image(path: Path, size: Size, antialias: bool = True) -> np.ndarray:
-    """Reads an image file upright, as uint8 RGB of `size`. Raises `ValueError` if it cannot."""
+@contextmanager
+def decoding(path: Path | str) -> Iterator[None]:
+    """Turns any failure to decode a file into a `ValueError` that names the file."""
     try:
-        with open(path, "rb") as file:
-            if file.read(11)[4:] in HEIF_HEADERS:
-                import pillow_heif
-
-                pillow_heif.register_heif_opener()
-        with Image.open(path) as image:
-            if antialias:  # A JPEG decodes several times faster at a half to an eighth of its size.
-                image.draft(None, (max(size), max(size)))
-            ImageOps.exif_transpose(image, in_place=True)
-            return to_pixels(image, size, antialias)
-    except ImportError:
-        raise ValueError(f"{path}: HEIC needs pillow-heif (kerasda's `heic` extra)") from None
+        yield
+    except ImportError as error:
+        extra = "video" if error.name == "av" else "heic"
+        raise ValueError(f"{path}: needs {error.name} (kerasda's `{extra}` extra)") from None
     except Image.UnidentifiedImageError:
         raise ValueError(f"{path}: not an image") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except Exception as error:  # What decoders raise on damaged files shares no narrower class.
         raise ValueError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def open_image(path: Path) -> ImageFile.ImageFile:
+    """Reads the header of an image file."""
+    if (suffix := path.suffix.lower()) in UNSUPPORTED_SUFFIXES:
+        raise ValueError(f"{suffix} files are unreadable: convert them to PNG, TIFF or JPEG")
+    with open(path, "rb") as file:
+        if file.read(11)[4:] in HEIF_HEADERS:
+            import pillow_heif
+
+            pillow_heif.register_heif_opener()
+    return Image.open(path)
+
+
+def bit_depth(image: ImageFile.ImageFile) -> int:
+    """Returns how many bits a file that has just been opened stores for each channel."""
+    if image.mode in ("I", "F"):
+        return 32
+    is_deep_colour = any(re.search(r"RGB[AX]?;16[BLN]", str(tile[3])) for tile in image.tile)
+    return 16 if is_deep_colour or image.mode.startswith("I;16") else 8
+
+
+def transposition(image: Image.Image) -> Image.Transpose | None:
+    """Returns what turns an image upright. A damaged EXIF block says nothing about that."""
+    with suppress(Exception):
+        return TRANSPOSITIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()  # Pillow turns a TIFF by itself as it loads.
+    turn = transposition(image)
+    return image if turn is None else image.transpose(turn)
+
+
+def _low_bytes(path: Path) -> Image.Image:
+    """Pillow keeps the high bytes of 16-bit colour. Told the wrong byte order, it keeps the low."""
+    opposite = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+
+    def swapped(arguments: Any) -> Any:
+        if isinstance(arguments, str):
+            return arguments[:-1] + opposite[arguments[-1]]
+        return (swapped(arguments[0]), *arguments[1:])
+
+    with open_image(path) as image:
+        image.tile = [tile._replace(args=swapped(tile.args)) for tile in image.tile]
+        return _upright(image)
+
+
+def decode_image(path: Path, least_side: int | None = None) -> Decoded:
+    """Decodes a file upright. Given `least_side`, a JPEG may shrink, which is much faster."""
+    with open_image(path) as image:
+        if least_side:
+            image.draft(None, (least_side, least_side))
+        bits, upright = bit_depth(image), _upright(image)
+    if bits == 8:
+        return upright
+    if len(upright.getbands()) == 1:
+        return np.asarray(upright)
+    return (np.asarray(upright, np.uint16) << 8 | np.asarray(_low_bytes(path)))[..., :3]
+
+
+def decode_video(path: Path, every: float = 0) -> Iterator[tuple[float, Decoded]]:
+    """Yields upright frames with their times, one in each stretch of `every` seconds, or all."""
+    with decoding(path):
+        import av
+
+        with av.open(str(path.absolute())) as container:
+            if not container.streams.video:
+                raise ValueError("no video in this file")
+            stream = container.streams.video[0]
+            codec = stream.codec_context
+            codec.thread_type, codec.thread_count = "AUTO", usable_cores()
+            start, rate = (stream.start_time or 0) * (stream.time_base or 0), stream.guessed_rate
+            due = 0.0
+            for index, frame in enumerate(container.decode(stream)):
+                # A bare H.264 stream, as a Raspberry Pi records it, has no timestamps.
+                seconds = float(index / (rate or 25) if frame.time is None else frame.time - start)
+                if every and seconds + 1e-6 < due:
+                    continue
+                due = every and every * (math.floor(seconds / every + 1e-6) + 1)
+                is_deep = frame.format.name.startswith("gray1")
+                pixels = frame.to_ndarray(format="gray16le" if is_deep else "rgb24")
+                pixels = np.rot90(pixels, round(frame.rotation / 90))
+                yield seconds, pixels if is_deep else Image.fromarray(pixels)
+
+
+def crop(image: Decoded, region: Region | None) -> Any:
+    """Returns the region of an image, which must lie inside it."""
+    if region is None:
+        return image
+    left, top, width, height = region
+    columns, rows = image.size if isinstance(image, Image.Image) else image.shape[1::-1]
+    if left + width > columns or top + height > rows:
+        raise ValueError(f"the region {region} does not fit in {columns}x{rows} pixels")
+    if isinstance(image, Image.Image):
+        return image.crop((left, top, left + width, top + height))
+    return image[top : top + height, left : left + width]
+
+
+def extremes(pixels: np.ndarray) -> PixelRange:
+    """Returns the lowest and highest values, without the lone outliers of dead or stuck pixels."""
+    values = np.where(np.isfinite(pixels), pixels, np.float32("nan"))
+    pairs = [(values[1:], values[:-1]), (values[:, 1:], values[:, :-1])]
+    lowest = min(np.fmin.reduce(np.maximum(*pair), None, initial=np.inf) for pair in pairs)
+    highest = max(np.fmax.reduce(np.minimum(*pair), None, initial=-np.inf) for pair in pairs)
+    margin = (highest - lowest) / 4  # Beyond the values that two neighbours reach.
+    kept = values[(values >= lowest - margin) & (values <= highest + margin)]
+    return float(kept.min(initial=lowest)), float(kept.max(initial=highest))
+
+
+def choose_pixel_range(all_extremes: Iterable[PixelRange]) -> PixelRange | None:
+    """Chooses one range for images with these extremes, so that their brightness stays comparable.
+
+    That is the full range of the fewest usual bits that hold them, unless they span less than a
+    quarter of it, as thermal images do. Then it is their own span.
+    """
+    values = [value for pair in all_extremes for value in pair if math.isfinite(value)]
+    if not values:
+        return None
+    lowest, highest = min(values), max(values)
+    white = next((white for white in USUAL_WHITES if highest <= white), highest)
+    if lowest == highest or (lowest >= 0 and highest - lowest >= white / 4):
+        return min(lowest, 0.0), float(white)
+    return lowest, highest
+
+
+def measure_pixel_range(paths: Iterable[Path], region: Region | None = None) -> PixelRange | None:
+    """Chooses one range for those of the files that have more than 8 bits, if any do."""
+
+    def measure(path: Path) -> list[PixelRange]:
+        with suppress(ValueError), decoding(path):  # Whoever reads the file next reports its fault.
+            if is_video(path):
+                frames = (frame for _, frame in decode_video(path, every=1))
+                deep = takewhile(lambda frame: isinstance(frame, np.ndarray), frames)
+                return [extremes(crop(frame, region)) for frame in deep]
+            with open_image(path) as image:
+                if bit_depth(image) > 8:
+                    return [extremes(crop(decode_image(path), region))]
+        return []
+
+    candidates = (path for path in paths if path.suffix.lower() in DEEP_SUFFIXES or is_video(path))
+    measured = map_ahead(lambda some: list(map(measure, some)), batched(candidates))
+    return choose_pixel_range(pair for some in measured for pairs in some for pair in pairs)
+
+
+def to_8_bits(pixels: np.ndarray, pixel_range: PixelRange | None) -> np.ndarray:
+    """Scales pixels to uint8. Without a range, they are taken to be a whole domain."""
+    black, white = pixel_range or choose_pixel_range([extremes(pixels)]) or (0, 255)
+    scaled = (pixels.astype(np.float32) - black) * (255 / (white - black))
+    return np.nan_to_num(scaled).round().clip(0, 255).astype(np.uint8)
+
+
+def _flatten(image: Image.Image) -> Image.Image:
+    """Puts a transparent image on white, or on black if it is white itself and would vanish."""
+    image = image.convert("RGBA")
+    on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    ink = 255 - min(ImageStat.Stat(on_white).mean[:3])
+    if ink >= 0.05 * ImageStat.Stat(image).mean[3]:
+        return on_white
+    return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)
+
+
+def to_pixels(
+    image: Decoded,
+    size: Size,
+    antialias: bool = True,
+    preprocessing: Preprocessing = NO_PREPROCESSING,
+) -> np.ndarray:
+    """Stretches an image to `size` and returns it as uint8 RGB. Phones do not antialias."""
+    part = crop(image, preprocessing.region)
+    if isinstance(part, np.ndarray):
+        part = Image.fromarray(to_8_bits(part, preprocessing.pixel_range))
+    if part.has_transparency_data:
+        part = _flatten(part)
+    part = part if part.mode == "RGB" else part.convert("RGB")
+    if antialias:
+        return np.asarray(part.resize(size[::-1], Image.Resampling.BILINEAR))
+    whole = ImageTransform.ExtentTransform((0, 0, *part.size))
+    return np.asarray(part.transform(size[::-1], whole, resample=Image.Resampling.BILINEAR))
+
+
+def read_image(
+    path: Path, size: Size, antialias: bool = True, preprocessing: Preprocessing = NO_PREPROCESSING
+) -> np.ndarray:
+    """Reads an image file upright, as uint8 RGB of `size`. Raises `ValueError` if it cannot."""
+    may_shrink = antialias and not preprocessing.region
+    with decoding(path):
+        image = decode_image(path, max(size) if may_shrink else None)
+        return to_pixels(image, size, antialias, preprocessing)
+
+
+class Frame(NamedTuple):
+    """One image to classify.
+
+    Attributes:
+        name: What the output calls it.
+        read: Returns its pixels at the model's size, or raises `ValueError`.
+        time: The seconds from the start of its video, if it comes from one.
+    """
+
+    name: str
+    read: Callable[[], np.ndarray]
+    time: float | None = None
+
+
+def frames_of(
+    path: Path, name: str, size: Size, preprocessing: Preprocessing, every: float = 0
+) -> Iterator[Frame]:
+    """Yields the one frame of an image file, or the frames of a video as `decode_video` does."""
+    if not is_video(path):
+        yield Frame(name, partial(read_image, path, size, preprocessing=preprocessing))
+        return
+
+    def fail(error: ValueError) -> np.ndarray:
+        raise error
+
+    try:
+        for seconds, image in decode_video(path, every):
+            with decoding(path):  # Shrunk at once, as many frames wait for their turn.
+                pixels = to_pixels(image, size, preprocessing=preprocessing)
+            yield Frame(name, pixels.view, seconds)
+    except ValueError as error:
+        yield Frame(name, partial(fail, error))
+
+
+def batched(items: Iterable[Item]) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, BATCH_SIZE)), [])
 
 
 def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
 ) -> Iterator[Result]:
-    """`map` on all cores, in order, a bounded number of items ahead of the consumer."""
+    """Works like `map`, on all cores and a bounded number of items ahead of the consumer."""
     workers = workers or usable_cores()
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future[Result]] = deque()
@@ -133,34 +409,31 @@ def map_ahead(
 
 
 def read_batches(
-    paths: Iterable[Path],
-    size: Size,
+    frames: Iterable[Frame],
     on_error: Callable[[ValueError], None],
     then: Callable[[np.ndarray], np.ndarray] = np.asarray,
     workers: int | None = None,
-) -> Iterator[tuple[list[Path], np.ndarray]]:
-    """Yields the readable paths with what `then` makes of their pixels, all done in parallel."""
+) -> Iterator[tuple[list[Frame], np.ndarray]]:
+    """Yields the readable frames with what `then` makes of their pixels, all done in parallel."""
 
-    def read(batch: list[Path]) -> tuple[list[Path], np.ndarray]:
+    def read(batch: list[Frame]) -> tuple[list[Frame], np.ndarray]:
         readable, pixels = [], []
-        for path in batch:
+        for frame in batch:
             try:
-                pixels.append(read_image(path, size))
-                readable.append(path)
+                pixels.append(frame.read())
+                readable.append(frame)
             except ValueError as error:
                 on_error(error)
         return readable, then(np.stack(pixels)) if pixels else np.empty(0)
 
-    remaining = iter(paths)
-    batches = iter(lambda: list(islice(remaining, BATCH_SIZE)), [])
-    return (result for result in map_ahead(read, batches, workers) if result[0])
+    return (result for result in map_ahead(read, batched(frames), workers) if result[0])
 
 
 class Classifier:
     """An exported model, ready to classify. Several threads may call it at once.
 
     Args:
-        path: A `.onnx` or `.tflite` file. It holds its own class names and input size.
+        path: A `.onnx` or `.tflite` file. It holds its class names, input size and preprocessing.
         threads: How many threads may work on one image. Defaults to all cores.
         provider: An ONNX Runtime execution provider.
 
@@ -171,6 +444,7 @@ class Classifier:
 
     class_names: list[str]
     size: Size
+    preprocessing: Preprocessing
 
     def __init__(
         self, path: str | Path, threads: int | None = None, provider: str = "CPUExecutionProvider"
@@ -202,7 +476,9 @@ class Classifier:
         session = onnxruntime.InferenceSession(path, options, providers=[provider])
         (pixels_input,) = session.get_inputs()
         self.size = tuple(pixels_input.shape[1:3])
-        self.class_names = json.loads(session.get_modelmeta().custom_metadata_map["class_names"])
+        properties = session.get_modelmeta().custom_metadata_map
+        self.class_names = json.loads(properties["class_names"])
+        self.preprocessing = Preprocessing.from_json(properties.get(PREPROCESSING_FILE, "{}"))
         return lambda pixels: session.run(None, {pixels_input.name: pixels})[0]
 
     def _open_tflite(self, path: Path, threads: int) -> Callable[..., np.ndarray]:
@@ -221,6 +497,7 @@ class Classifier:
         self.size = int(pixels_input["shape"][1]), int(pixels_input["shape"][2])
         with zipfile.ZipFile(path) as attached:
             self.class_names = attached.read("labels.txt").decode().removesuffix("\n").split("\n")
+        self.preprocessing = Preprocessing.attached_to(path)
 
         def run(pixels: np.ndarray) -> np.ndarray:
             interpreter().set_tensor(pixels_input["index"], pixels)
@@ -230,19 +507,21 @@ class Classifier:
         return run
 
     def predict(self, pixels: np.ndarray) -> np.ndarray:
-        """Class probabilities for uint8 RGB images `[N, H, W, 3]` of the model's size."""
+        """Returns class probabilities for uint8 RGB images `[N, H, W, 3]` of the model's size."""
         # One image at a time keeps its activations in the processor's cache.
         return np.concatenate([self._run(image[None]) for image in pixels])
 
     def classify(self, frame: np.ndarray) -> tuple[str, float]:
-        """The label and confidence for one uint8 grey or RGB (not BGR) frame of any size."""
-        if frame.dtype != np.uint8:
+        """Returns the label and confidence for one whole grey or RGB (not BGR) camera frame."""
+        if frame.dtype != np.uint8 and not self.preprocessing.pixel_range:
             raise ValueError(f"`frame` must be uint8 pixels in 0..255. Received: {frame.dtype}")
-        (probabilities,) = self.predict(to_pixels(Image.fromarray(frame), self.size)[None])
+        image = Image.fromarray(frame) if frame.dtype == np.uint8 else frame
+        pixels = to_pixels(image, self.size, preprocessing=self.preprocessing)
+        (probabilities,) = self.predict(pixels[None])
         return self.class_names[probabilities.argmax()], float(probabilities.max())
 
     def latency_ms(self, seconds: float = 0.3) -> float:
-        """The median time that one image takes."""
+        """Returns the median time that one image takes."""
         pixels = np.random.default_rng(0).integers(0, 256, (1, *self.size, 3), np.uint8)
         times: list[float] = []
         while len(times) < 5 or (len(times) < 500 and sum(times) < seconds):
@@ -258,36 +537,76 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if is_formula else cell
 
 
-def find_images(locations: Iterable[Path]) -> list[Path]:
-    """The images that files and folders stand for."""
+def find_files(locations: Iterable[Path]) -> list[Path]:
+    """Returns the images and videos that files and folders stand for, and mentions other files."""
     paths = []
     for location in locations:
-        found = list(list_images(location)) if location.is_dir() else [location]
-        if not found:
+        if not location.is_dir():
+            paths.append(location)
+            continue
+        files = list(list_files(location))
+        others = [path for path in files if not is_image_or_video(path)]
+        if len(others) == len(files):
             raise ValueError(f"{location}: no images in this folder")
-        paths += found
+        if others:
+            warn(f"left out {len(others)} that are not images or videos, such as {others[0]}")
+        paths += filter(is_image_or_video, files)
     return paths
 
 
-def print_rows(names: Iterable[Any], probabilities: np.ndarray, class_names: Sequence[str]) -> None:
-    csv.writer(sys.stdout, lineterminator="\n").writerows(
-        (as_text(str(name)), as_text(class_names[row.argmax()]), f"{row.max():.4f}")
-        for name, row in zip(names, probabilities, strict=True)
+def warn(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+def preprocessing_for(classifier: Classifier, paths: Iterable[Path]) -> Preprocessing:
+    """Returns the model's preprocessing, with the files' own pixel range if the model has none."""
+    stored = classifier.preprocessing
+    if stored.pixel_range or not (measured := measure_pixel_range(paths, stored.region)):
+        return stored
+    warn(
+        "this model was exported with 8-bit images, so the range of the deeper ones was chosen "
+        f"from these files: {measured[0]:g} to {measured[1]:g}"
     )
+    return replace(stored, pixel_range=measured)
 
 
-def print_predictions(classifier: Classifier, paths: Iterable[Path], threads: int | None) -> int:
-    """Prints a CSV row for each image, and returns how many could not be read.
+def print_predictions(
+    classifier: Classifier, frames: Iterable[Frame], threads: int | None, with_time: bool
+) -> int:
+    """Prints a CSV row for each frame, and returns how many could not be read.
 
     Whole images on each thread are faster than all threads on each image, so the classifier should
     have one thread.
     """
     errors: list[ValueError] = []
-    for batch in read_batches(paths, classifier.size, errors.append, classifier.predict, threads):
-        print_rows(*batch, classifier.class_names)
+    columns = (
+        ["path", "label", "confidence", "time"] if with_time else ["path", "label", "confidence"]
+    )
+    table = csv.DictWriter(sys.stdout, columns, extrasaction="ignore", lineterminator="\n")
+    try:
+        table.writeheader()
+        for batch, rows in read_batches(frames, errors.append, classifier.predict, threads):
+            table.writerows(
+                {
+                    "path": as_text(frame.name),
+                    "label": as_text(classifier.class_names[row.argmax()]),
+                    "confidence": f"{row.max():.4f}",
+                    "time": "" if frame.time is None else f"{frame.time:.3f}",
+                }
+                for frame, row in zip(batch, rows, strict=True)
+            )
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     for error in errors:
         print(f"error: {error}", file=sys.stderr)
     return len(errors)
+
+
+def escape_unprintable_text() -> None:
+    """Keeps a name that the terminal's encoding lacks from ending the program."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def check(classifier: Classifier, model: Path) -> bool:
@@ -308,19 +627,28 @@ def main() -> int:
     parser.add_argument("model", type=Path)
     parser.add_argument("images", type=Path, nargs="*")
     parser.add_argument("--threads", type=int, help="default: all cores, or 1 for --check")
+    parser.add_argument(
+        "--every", type=float, default=0, metavar="SECONDS", help="default: each frame of a video"
+    )
     parser.add_argument("--provider", default="CPUExecutionProvider", help="for ONNX Runtime")
     parser.add_argument("--check", action="store_true", help="print agreement and latency")
     arguments = parser.parse_intermixed_args()
     if not arguments.images and not arguments.check:
         parser.error("name at least one image or folder")
+    escape_unprintable_text()
     try:
         threads = (arguments.check and arguments.threads) or 1
         classifier = Classifier(arguments.model, threads, arguments.provider)
         if arguments.check:
             return 0 if check(classifier, arguments.model) else 1
-        paths = find_images(arguments.images)
-        print(CSV_HEADER)
-        return 1 if print_predictions(classifier, paths, arguments.threads) else 0
+        paths = find_files(arguments.images)
+        preprocessing = preprocessing_for(classifier, paths)
+        frames = chain.from_iterable(
+            frames_of(path, str(path), classifier.size, preprocessing, arguments.every)
+            for path in paths
+        )
+        with_time = any(map(is_video, paths))
+        return 1 if print_predictions(classifier, frames, arguments.threads, with_time) else 0
     except (OSError, ValueError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

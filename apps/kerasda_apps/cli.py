@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -154,16 +155,21 @@ def predict(
 
     classifier = open_classifier(model)
     inputs = [_images_or_domain(location) for location in data]
-    print(runtime.CSV_HEADER)
-    failures = 0
-    for each in inputs:
-        if isinstance(each, list):
-            failures += runtime.print_predictions(classifier, each, threads)
-        else:
-            from kerasda_apps.evaluation import probabilities
-
-            rows = probabilities(classifier, each, threads)
-            runtime.print_rows(each.input_names, rows, classifier.class_names)
+    frames = (
+        frame
+        for each in inputs
+        for frame in (
+            (
+                runtime.Frame(str(path), partial(runtime.read_image, path, classifier.size))
+                for path in each
+            )
+            if isinstance(each, list)
+            else map(
+                runtime.Frame, each.input_names, (row.view for row in each.pixels(classifier.size))
+            )
+        )
+    )
+    failures = runtime.print_predictions(classifier, frames, threads, with_time=False)
     raise typer.Exit(1 if failures else 0)
 
 
@@ -185,11 +191,11 @@ def evaluate(
 
 def _images_or_domain(location: str) -> Any:
     """Image files are found without importing TensorFlow."""
-    from kerasda_runtime import IMAGE_SUFFIXES, find_images
+    from kerasda_runtime import IMAGE_SUFFIXES, find_files
 
     path = Path(location)
     if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES:
-        return find_images([path])
+        return find_files([path])
     from kerasda.data import load
 
     domain = load(location)

@@ -20,8 +20,8 @@ class Budget:
     """What both int8 files must stay within. Pass it to `kerasda.adapt`.
 
     Args:
-        max_size_mb: On disk, in millions of bytes.
-        max_latency_ms: For one image on one thread of the device.
+        max_size_mb: The largest size of a file, in millions of bytes.
+        max_latency_ms: The longest time for one image on one thread of the device.
         device_slowdown: How many times slower the device is than this machine, where latency is
             measured. `predict.py --check` on both tells.
     """
@@ -36,7 +36,7 @@ class Budget:
                 raise ValueError(f"`{name}` must be above 0. Received: {value}")
 
     def excess(self, model: Method, images: Domain) -> str | None:
-        """How a model's int8 files would pass the limits, if they would."""
+        """Says how a model's int8 files would pass the limits, if they would."""
         shape = inference.image_shape(model)
         graph = inference.pixel_graph(model.target_parts(), shape, inference.value_range(model))
         model.arrays_of(images)  # Decoded whole, so that an error lists every unreadable file.

@@ -3,7 +3,8 @@
 import json
 import platform
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from kerasda_export.tflite_metadata import LABELS_FILE, labels_text
 from kerasda_export.writer import CALIBRATION_IMAGES, Writer
 from kerasda_runtime import usable_cores
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VERIFICATION_IMAGES = 384
 PACKAGES = ("kerasda", "keras", "tensorflow", "tf2onnx", "onnxruntime", "ai-edge-litert")
 
@@ -35,6 +36,7 @@ def export(
     input_range: Range | None = None,
     codes: bool = False,
     float16: bool = False,
+    notes: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Writes float and int8 TFLite and ONNX files, each checked in its own runtime.
 
@@ -42,11 +44,13 @@ def export(
         model: A trained `kerasda.methods` model, or any Keras image classifier.
         directory: A new or empty folder. It is filled only if everything succeeds.
         calibration: Unlabelled images from the target, of any kind that `fit` takes. Some set the
-            int8 ranges and others verify the files.
-        class_names: In the order of the outputs. Our methods know their own.
+            int8 ranges and others verify the files. The files remember the region and the pixel
+            range that these images were loaded with.
+        class_names: The name of each output, in order. Our methods know their own.
         input_range: What black and white are to the model, such as `(0, 1)`, where it cannot tell.
         codes: For `DAH`, whether to also write `codes.*` files, whose outputs' signs are the bits.
         float16: Whether to also write `model.float16.*` files, of half the float ones' size.
+        notes: Further entries for `report.json`.
 
     Returns:
         The contents of `report.json`.
@@ -74,12 +78,15 @@ def export(
             pixels,
             getattr(model, "class_names", None) if class_names is None else class_names,
         )
+        graph = replace(graph, preprocessing=domain.preprocessing)
         writer = Writer(staging, pixels, inference.must_quantize(model), float16)
         probabilities = writer.write(graph, "model")
         if codes:
-            writer.write(inference.pixel_graph([model.encoder()], shape, input_range), "codes")
+            encoder = inference.pixel_graph([model.encoder()], shape, input_range)
+            writer.write(replace(encoder, preprocessing=domain.preprocessing), "codes")
 
         model.save(staging / "model.keras")
+        domain.preprocessing.attach_to(staging / "model.keras")
         (staging / LABELS_FILE).write_text(labels_text(graph.output_names), "utf-8", newline="\n")
         shutil.copyfile(kerasda_runtime.__file__, staging / "predict.py")
         writer.write_sample()
@@ -91,6 +98,7 @@ def export(
             "settings": _settings(model),
             "class_names": graph.output_names,
             "input_shape": [*graph.size, 3],
+            "preprocessing": asdict(domain.preprocessing),
             "calibration_images": len(writer.calibration),
             "verification_images": len(writer.verification),
             "files": writer.measured,
@@ -101,6 +109,7 @@ def export(
             "source_validation_accuracy": account.source_validation_accuracy,
             "machine": f"{platform.system()} {platform.machine()}, {usable_cores()} cores",
             "versions": {name: metadata.version(name) for name in PACKAGES},
+            **(notes or {}),
         }
         (staging / "report.json").write_text(json.dumps(summary, indent=2) + "\n")
         page = report.render(summary, account, pixels, domain.input_names, probabilities)

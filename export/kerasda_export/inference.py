@@ -17,7 +17,7 @@ from kerasda.data.storage import slices
 from kerasda.graph import shape_of
 from kerasda.methods import Method
 from kerasda.types import Tensor
-from kerasda_runtime import Size
+from kerasda_runtime import NO_PREPROCESSING, Preprocessing, Size
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,10 @@ class InferenceGraph:
     function: Callable[[Tensor], Tensor]
     size: Size
     output_names: list[str]
+    preprocessing: Preprocessing = NO_PREPROCESSING
 
     def traced(self, dtype: str) -> tuple[Any, list[tf.TensorSpec]]:
-        """As a `tf.function` that takes pixels of `dtype`, with its signature."""
+        """Returns a `tf.function` that takes pixels of `dtype`, with its signature."""
 
         def serve(pixels: Tensor) -> dict[str, Tensor]:
             return {"probabilities": self.function(ops.cast(pixels, "float32"))}
@@ -48,7 +49,7 @@ class InferenceGraph:
 
 
 def target_path(model: keras.Model) -> list[keras.Model]:
-    """The models that a target image goes through, in order."""
+    """Returns the models that a target image goes through, in order."""
     if not model.built:
         raise ValueError("The model has no weights yet: train it before exporting it")
     return list(model.target_parts()) if isinstance(model, Method) else [model]
@@ -63,7 +64,7 @@ def must_quantize(model: keras.Model) -> bool:
 def image_shape(
     model: keras.Model, calibration: Domain | None = None
 ) -> tuple[int, int, tuple[int, ...]]:
-    """The height, the width, and the channel axis if there is one."""
+    """Returns the height, the width, and the channel axis if there is one."""
     declared = model.built_shape[1:] if isinstance(model, Method) else shape_of(model)
     given = calibration.input_shape if calibration else ()
     shape = declared if declared and None not in declared else given
@@ -75,7 +76,7 @@ def image_shape(
 def value_range(
     model: keras.Model, calibration: Domain | None = None, given: Range | None = None
 ) -> Range:
-    """What black and white are to the model. A wrong guess would go unnoticed, so none is made."""
+    """Returns what black and white are to the model. It never guesses, as no one would notice."""
     found = given or getattr(model, "input_range", None)
     if found is None and calibration and not _rescales(model):
         # Floats were prepared for this model. Bytes are just how images are stored.
@@ -97,7 +98,7 @@ def in_pixels(calibration: Domain, input_range: Range) -> Domain:
     if isinstance(inputs, list) or input_range == PIXELS or guess_range(inputs) == PIXELS:
         return calibration
     pixels = ((inputs - black) * (255 / (white - black))).round().clip(0, 255).astype(np.uint8)
-    return Domain(pixels, name=calibration.name)
+    return calibration.with_inputs(pixels)
 
 
 def pixel_graph(

@@ -13,6 +13,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from kerasda_export.inference import InferenceGraph
 from kerasda_export.int8 import Repaired
 from kerasda_export.int8.network import FLOAT_SCOPE, clipped
+from kerasda_runtime import PREPROCESSING_FILE
 
 OPSET = 17
 # On x86 CPUs without VNNI, two products of 8-bit numbers are summed in 16 bits and can saturate.
@@ -79,13 +80,13 @@ def _drop_idle_reshapes(model: onnx.ModelProto) -> None:
 
 
 def _float_stem(model: onnx.ModelProto) -> list[str]:
-    """The names of its nodes, and of those that tf2onnx added among them."""
+    """Returns the names of the float stem's nodes, and of those that tf2onnx added among them."""
     names = [node.name for node in model.graph.node]
     return names[: max(at for at, name in enumerate(names) if FLOAT_SCOPE in name) + 1]
 
 
 def _full_range_overrides(model: onnx.ModelProto) -> dict[str, list[dict[str, int]]]:
-    """For depthwise kernels and the constants of element-wise operations."""
+    """Gives all 8 bits to depthwise kernels and to the constants of element-wise operations."""
     shapes = {tensor.name: list(tensor.dims[:2]) for tensor in model.graph.initializer}
     overrides: dict[str, list[dict[str, int]]] = {}
     for node in model.graph.node:
@@ -108,7 +109,8 @@ class CalibrationImages(quantization.CalibrationDataReader):
 def _save(model: onnx.ModelProto, graph: InferenceGraph, path: Path) -> None:
     properties = {
         "class_names": json.dumps(graph.output_names),
-        "preprocessing": "Raw uint8 RGB, the whole image stretched to the input size.",
+        "preprocessing": "Raw uint8 RGB, the image or its region stretched to the input size.",
+        PREPROCESSING_FILE: graph.preprocessing.to_json(),
     }
     onnx.helper.set_model_props(model, properties)
     onnx.save(model, path)

@@ -23,7 +23,7 @@ def render(
     image_names: Sequence[str],
     probabilities: np.ndarray,
 ) -> str:
-    """The page, given a sample of target images and the model's predictions for them."""
+    """Returns the page, given a sample of target images and the model's predictions for them."""
     names, labels, confidence = (
         summary["class_names"],
         probabilities.argmax(1),

@@ -14,14 +14,14 @@ LARGEST_WEIGHT = 127
 
 
 def write_float(graph: InferenceGraph, path: Path) -> None:
-    tflite_metadata.write(_converter(graph, "uint8").convert(), graph.output_names, path)
+    _save(_converter(graph, "uint8").convert(), graph, path)
 
 
 def write_float16(graph: InferenceGraph, path: Path) -> None:
     converter = _converter(graph, "uint8")
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     converter.target_spec.supported_types = [tf.float16]
-    tflite_metadata.write(converter.convert(), graph.output_names, path)
+    _save(converter.convert(), graph, path)
 
 
 def write_int8(repaired: Repaired, calibration: np.ndarray, path: Path) -> None:
@@ -33,9 +33,14 @@ def write_int8(repaired: Repaired, calibration: np.ndarray, path: Path) -> None:
         converter.representative_dataset = lambda: ([np.float32(x[None])] for x in calibration)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
         converter.inference_input_type = tf.uint8
-    tflite_metadata.write(converter.convert(), graph.output_names, path)
+    _save(converter.convert(), graph, path)
 
 
 def _converter(graph: InferenceGraph, dtype: str) -> tf.lite.TFLiteConverter:
     function, _ = graph.traced(dtype)
     return tf.lite.TFLiteConverter.from_concrete_functions([function.get_concrete_function()])
+
+
+def _save(content: bytes, graph: InferenceGraph, path: Path) -> None:
+    tflite_metadata.write(content, graph.output_names, path)
+    graph.preprocessing.attach_to(path)

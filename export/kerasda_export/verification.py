@@ -21,10 +21,10 @@ class Measurement:
     """What was measured on one file.
 
     Attributes:
-        size_bytes: On disk.
-        latency_ms: The median for one image, on one thread.
+        size_bytes: The size of the file.
+        latency_ms: The median time for one image, on one thread.
         agreement: The share of labels, or of a code's bits, that are those of the Keras model.
-        largest_difference: In any output.
+        largest_difference: The largest difference from the Keras model in any output.
     """
 
     size_bytes: int

@@ -78,7 +78,7 @@ class Writer:
         self.measured[path.name] = asdict(measured)
 
     def write_sample(self) -> None:
-        """An input with each file's output, for `predict.py --check`."""
+        """Saves an input with each file's output, for `predict.py --check`."""
         pixels = self.verification[:1]
         outputs: dict[str, Any] = {
             name: kerasda_runtime.Classifier(self.staging / name).predict(pixels)

@@ -12,7 +12,7 @@ import numpy as np
 from kerasda.data import images
 from kerasda.data.classes import match_classes
 from kerasda.data.storage import select, stack
-from kerasda_runtime import Size, map_ahead
+from kerasda_runtime import NO_PREPROCESSING, Preprocessing, Size, map_ahead
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +28,8 @@ class Domain:
         columns: Further arrays by name, such as `sample_weight`. Each has one row an input, which
             stays with that input through any selection or shuffle.
         clips: For each input, the number of the video or photo that it was cut from, or -1.
+        preprocessing: The region and pixel range that the inputs are read with, which an export
+            stores in its files.
         reread: For a dataset, reads it again, so that its random augmentation is fresh.
         is_partial: Whether these are only the next rows of an endless dataset.
     """
@@ -39,6 +41,7 @@ class Domain:
     why_unlabelled: str = "it has no labels"
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)
     clips: np.ndarray | None = None
+    preprocessing: Preprocessing = NO_PREPROCESSING
     reread: Callable[[], Domain] | None = None
     is_partial: bool = False
     _decoded: dict[Size, np.ndarray] = field(default_factory=dict)

@@ -4,13 +4,13 @@ import unicodedata
 from pathlib import Path
 
 from kerasda.data.domain import Domain
-from kerasda_runtime import list_images
+from kerasda_runtime import IMAGE_SUFFIXES, list_files
 
 SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 
 
 def read_folder(root: Path, name: str) -> Domain:
-    paths = list(list_images(root))
+    paths = [path for path in list_files(root) if path.suffix.lower() in IMAGE_SUFFIXES]
     if not paths:
         raise ValueError(f"{name}: no images in this folder")
     # The folders between the root and each image, less those levels that name no class.

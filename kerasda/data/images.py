@@ -1,6 +1,7 @@
 """Turns image files and arrays of any size into uint8 RGB of one size."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from PIL import Image
 from kerasda.data.storage import slices, stack
 from kerasda.progress import track
 from kerasda.types import Shape
-from kerasda_runtime import Size, read_batches, read_image, to_pixels
+from kerasda_runtime import Frame, Size, read_batches, read_image, to_pixels
 
 
 def is_image(shape: Shape) -> bool:
@@ -83,7 +84,8 @@ def resize(array: np.ndarray, size: Size, name: str) -> np.ndarray:
 
 def _read_files(paths: list[Path], size: Size, name: str) -> Iterator[np.ndarray]:
     faults: list[str] = []
-    for _, pixels in read_batches(paths, size, lambda error: faults.append(str(error))):
+    frames = (Frame(str(path), partial(read_image, path, size)) for path in paths)
+    for _, pixels in read_batches(frames, lambda error: faults.append(str(error))):
         yield pixels
     if faults:
         raise ValueError(

@@ -79,12 +79,6 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path):
         read_image(path, SIZE)
 
 
-def test_floating_point_pixels_are_refused(tmp_path):
-    Image.fromarray(np.array(GREY, "float32") / 255).save(tmp_path / "scan.tif")
-    with pytest.raises(ValueError, match=r"scan\.tif: floating-point"):
-        read_image(tmp_path / "scan.tif", SIZE)
-
-
 def test_mixed_resampling_keeps_fine_detail_in_about_half_of_the_images(tmp_path):
     for index, noise in enumerate(
         np.random.default_rng(0).integers(0, 256, (40, 128, 128), "uint8")

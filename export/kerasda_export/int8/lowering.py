@@ -37,7 +37,7 @@ class Filter:
 
     @property
     def input_axes(self) -> tuple[int, ...]:
-        """Of the kernel: those that an output channel sums over."""
+        """Returns the axes of the kernel that an output channel sums over."""
         return (0, 1) if self.is_depthwise else tuple(range(len(self.kernel.shape) - 1))
 
     def scale_outputs(self, factors: Any) -> None:

@@ -67,7 +67,7 @@ class IntegerNetwork:
         return graph.replay(rest, handed_over, x, rest[-1].output)
 
     def stem_lengths(self) -> list[int]:
-        """The places where a single tensor goes on, and is about to be stored in 8 bits."""
+        """Returns the places where a single tensor goes on, about to be stored in 8 bits."""
         last_use = {id(x): at for at, call in enumerate(self.calls) for x in call.inputs}
         reach = np.maximum.accumulate([last_use.get(id(call.output), 0) for call in self.calls])
         return [
@@ -77,14 +77,14 @@ class IntegerNetwork:
         ]
 
     def simulate(self, pixels: Tensor) -> Tensor:
-        """With weights and activations as int8 has them."""
+        """Runs the network with weights and activations as int8 has them."""
         return self.run(pixels, self.with_rounded_kernel, rounded)
 
     def with_rounded_kernel(self, each: Filter, x: Tensor) -> Tensor:
         return self._rounded(each)(x)
 
     def with_constant_kernel(self, each: Filter, x: Tensor) -> Tensor:
-        """The same, with the rounding done outside of the graph that is being traced."""
+        """Applies a filter whose kernel is rounded outside of the graph that is being traced."""
         with tf.init_scope():
             constant = self._rounded(each)
             constant.kernel = np.asarray(constant.kernel)
@@ -98,7 +98,7 @@ class IntegerNetwork:
         return Filter(each.apply, kernel + error, each.bias + each.correction)
 
     def state(self) -> list[tuple[Any, dict[str, Any]]]:
-        """What `restore` needs to undo a repair."""
+        """Returns what `restore` needs to undo a repair."""
         ours = [
             call.layer
             for call in self.calls

@@ -87,7 +87,7 @@ def equalize(network: IntegerNetwork, pixels: np.ndarray) -> None:
 
 
 def _readers(network: IntegerNetwork, tensor: Tensor) -> list[Filter | Module | Slope]:
-    """The filters that a tensor's channels end in, or none if something else reads them too."""
+    """Returns the filters that a tensor's channels end in, or none if others read them too."""
     found: list[Filter | Module | Slope] = []
     for call in consumers(network.calls, tensor):
         layer = call.layer

@@ -34,7 +34,7 @@ class Repaired:
     steps: list[dict[str, str | float | bool]]
 
     def graph(self, on_limit: Hook) -> InferenceGraph:
-        """With rounded kernels, and each range marked as a converter wants it."""
+        """Returns the graph with rounded kernels, and its ranges marked for a converter."""
 
         def mark(limit: Limit, x: Tensor) -> Tensor:
             return on_limit(limit, x) if limit.is_marked else x
