@@ -1,7 +1,13 @@
-"""Deep visual domain adaptation for Keras."""
+"""Deep visual domain adaptation for Keras.
 
-from kerasda import backbones, callbacks, data, layers, losses, methods, retrieval, selection
-from kerasda.recipe import adapt
+Importing the package registers its classes with Keras, so that saved models open. With
+`KERASDA_LAZY_IMPORTS` set, as the command sets it, that waits until a name here is first used, and
+`kerasda.data` can be imported without TensorFlow.
+"""
+
+import importlib
+import os
+from typing import Any
 
 __all__ = [
     "adapt",
@@ -14,3 +20,15 @@ __all__ = [
     "retrieval",
     "selection",
 ]
+
+if not os.environ.get("KERASDA_LAZY_IMPORTS"):
+    from kerasda import backbones, callbacks, data, layers, losses, methods, retrieval, selection
+    from kerasda.recipe import adapt
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'kerasda' has no attribute {name!r}")
+    if name == "adapt":
+        return importlib.import_module("kerasda.recipe").adapt
+    return importlib.import_module(f"kerasda.{name}")

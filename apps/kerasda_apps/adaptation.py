@@ -2,49 +2,75 @@
 
 import json
 import shutil
+from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 import kerasda
+from kerasda.data import Domain, load
+from kerasda.data.domain import fingerprint
 from kerasda.data.storage import scratch_folder
 from kerasda.engine import replicas
 from kerasda_export import ExportError, export
 from kerasda_export.folder import LAST_FILE, claim, complete
+from kerasda_runtime import PixelRange, Region
 
 WORK_FOLDER = ".kerasda-work"
 
 
-def adapt_and_export(
-    locations: tuple[list[str], str, str | None],
-    out: Path,
+class Domains(NamedTuple):
+    source: Domain
+    target: Domain
+    target_labelled: Domain | None
+
+
+def read_domains(
+    source: list[str],
+    target: str,
+    target_labelled: str | None,
     *,
-    resume: bool,
-    skip_unreadable: bool,
-    float16: bool,
+    region: Region | None,
+    pixel_range: PixelRange | None,
     **options: Any,
+) -> Domains:
+    """Reads the data and prints what was found. The `options` are those of `load`."""
+    options["verbose"] = True
+    sources = load(source, labelled=True, **options)
+    camera = load(target, labelled=False, region=region, pixel_range=pixel_range, **options)
+    if target_labelled is None:
+        return Domains(sources, camera, None)
+    same_camera = asdict(camera.preprocessing)
+    return Domains(sources, camera, load(target_labelled, labelled=True, **same_camera, **options))
+
+
+def adapt_and_export(
+    read: Callable[[], Domains], out: Path, *, resume: bool, float16: bool, **options: Any
 ) -> dict[str, Any] | None:
     """Returns the bundle's report, except on a worker that is not the chief.
 
     Args:
-        locations: Of the sources, the target and any labelled target images.
-        **options: For `kerasda.adapt`.
+        read: Reads the data, once the output folder has proved usable.
+        out: The folder for the bundle.
+        resume: Whether to go on with the run that the folder holds.
+        float16: Whether to also write float16 files.
+        **options: The options of `kerasda.adapt`.
     """
     if resume and complete(out):
+        report = json.loads((out / LAST_FILE).read_text())
+        _require_same(out, report.get("arguments"), _arguments(read(), float16, options))
         shutil.rmtree(out / WORK_FOLDER, ignore_errors=True)
-        return json.loads((out / LAST_FILE).read_text())
+        return report
     strategy = replicas.default_strategy()
     is_chief, work = replicas.is_chief(strategy), out / WORK_FOLDER
     with claim(out) if is_chief else nullcontext():
         if work.exists() and not resume:
             raise FileExistsError(f"{out} holds an unfinished run: pass --resume, or delete it")
-        source, target, labelled = (
-            None if location is None else kerasda.data.load(location, skip_unreadable)
-            for location in locations
-        )
+        source, target, labelled = domains = read()
         with strategy.scope():
             model = kerasda.adapt(
                 source, target, target_labelled=labelled, checkpoints=work, **options
@@ -56,9 +82,32 @@ def adapt_and_export(
             return None
         if strategy is not tf.distribute.get_strategy():
             model = keras.saving.load_model(saved)
+        notes = {"arguments": _arguments(domains, float16, options)}
         try:
-            report = export(model, out, target, codes=options["method"] == "dah", float16=float16)
+            codes = options["method"] == "dah"
+            report = export(model, out, target, codes=codes, float16=float16, notes=notes)
         except (OSError, ExportError) as error:
             raise OSError(f"{error}. The trained model is {saved}") from error
         shutil.rmtree(work)
     return report
+
+
+def _arguments(domains: Domains, float16: bool, options: dict[str, Any]) -> dict[str, Any]:
+    """Returns what decides a run's result, as JSON holds it. Data counts by its content."""
+    settings = {"float16": float16, **options, **asdict(domains.target.preprocessing)}
+    if budget := settings.pop("budget"):
+        settings |= asdict(budget)
+    for name, domain in domains._asdict().items():
+        settings[name] = domain and [fingerprint([domain]), domain.class_names]
+    return json.loads(json.dumps(settings, default=str))
+
+
+def _require_same(out: Path, earlier: dict[str, Any] | None, now: dict[str, Any]) -> None:
+    if earlier is None:
+        raise ValueError(f"Cannot resume from {out}: its bundle does not say how it was trained")
+    for name in now | earlier:
+        if earlier.get(name) != now.get(name):
+            raise ValueError(
+                f"Cannot resume from {out}: that run is finished and had a different `{name}` "
+                f"(--{name.replace('_', '-')}). Choose another --out."
+            )

@@ -12,25 +12,33 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from kerasda_apps.options import (
+    CommandWithImageSize,
+    Crops,
+    Float16,
+    ImageColumn,
+    LabelColumn,
+    MaxFrames,
+    MethodClass,
+    Model,
+    Out,
+    PixelRange,
+    Region,
+    SkipUnreadable,
+    parse_image_size,
+)
 from kerasda_apps.quiet import silence_libraries
-from kerasda_runtime import usable_cores
+from kerasda_runtime import Preprocessing, escape_unprintable_text, print_predictions, usable_cores
 
 app = typer.Typer(
     help="Adapt an image classifier to your camera, and export it as int8 TFLite and ONNX.",
-    epilog="DATA is a folder, a zip or tar archive, a list of `path label` lines, a CSV file, "
-    "FILE.npz or tfds:NAME:SPLIT.",
+    epilog="DATA is a folder of images or videos, a zip or tar archive of one, a text, CSV or JSON "
+    "list, a video, FILE.npz or tfds:NAME:SPLIT.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Out = Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the bundle.")]
-Model = Annotated[Path, Argument(help="A .keras, .tflite or .onnx file.")]
-Float16 = Annotated[bool, Option("--float16", help="Also write float16 files.")]
-SkipUnreadable = Annotated[
-    bool, Option("--skip-unreadable", help="Go on without images that cannot be read.")
-]
 
 
 @app.command()
@@ -51,17 +59,48 @@ def demo(
 
 
 @app.command()
+def inspect(
+    data: Annotated[str, Argument(help="Any DATA.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with every file named.")] = False,
+    crops: Crops = False,
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
+    region: Region = None,
+    pixel_range: PixelRange = None,
+    max_frames: MaxFrames = None,
+) -> None:
+    """Say what would be read: the layout, the classes, and whatever is left out."""
+    from kerasda.data import inspection
+
+    report = inspection.inspect(
+        data,
+        crops=crops,
+        image_column=image_column,
+        label_column=label_column,
+        region=region,
+        pixel_range=pixel_range,
+        max_frames=max_frames,
+    )
+    print(json.dumps(report) if as_json else inspection.describe(data, report), flush=True)
+
+
+@app.command(cls=CommandWithImageSize)
 def adapt(
     source: Annotated[list[str], Option(metavar="DATA", help="Labelled images. May repeat.")],
     target: Annotated[str, Option(metavar="DATA", help="Images from the device's camera.")],
     out: Out,
-    method: Annotated[str | None, Option(help="One method, in place of the recipe.")] = None,
+    method: Annotated[
+        str | None,
+        Option(help="One method in place of the recipe: a name, or your own package.module:Class."),
+    ] = None,
     backbone: Annotated[str | None, Option(help="The network that is exported.")] = None,
     target_labelled: Annotated[
         str | None, Option(metavar="DATA", help="A few labelled images from the camera.")
     ] = None,
     teacher: Annotated[str | None, Option(help="The recipe's frozen trunk.")] = None,
-    image_size: Annotated[int | None, Option(min=8, help="The side of the input.")] = None,
+    image_size: Annotated[
+        str | None, Option(metavar="HEIGHT [WIDTH]", help="The size of the model's input.")
+    ] = None,
     trainable_blocks: Annotated[
         int | None, Option(min=0, help="How many of the backbone's last blocks learn.")
     ] = None,
@@ -69,9 +108,13 @@ def adapt(
     epochs: Annotated[
         int | None, Option(min=1, help="The length, in passes over the data.")
     ] = None,
-    batch_size: Annotated[int | None, Option(min=2, help="For each domain.")] = None,
-    max_size_mb: Annotated[float | None, Option(help="Of each int8 file.")] = None,
-    max_latency_ms: Annotated[float | None, Option(help="On one thread of the device.")] = None,
+    batch_size: Annotated[
+        int | None, Option(min=2, help="The images a step from each domain.")
+    ] = None,
+    max_size_mb: Annotated[float | None, Option(help="The largest size of each int8 file.")] = None,
+    max_latency_ms: Annotated[
+        float | None, Option(help="The longest time for an image, on one thread of the device.")
+    ] = None,
     device_slowdown: Annotated[
         float, Option(help="How many times slower the device is than this machine.")
     ] = 1.0,
@@ -82,22 +125,42 @@ def adapt(
     seed: Annotated[int, Option(min=0)] = 0,
     resume: Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")] = False,
     skip_unreadable: SkipUnreadable = False,
+    crops: Crops = False,
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
+    region: Region = None,
+    pixel_range: PixelRange = None,
+    max_frames: MaxFrames = None,
 ) -> None:
     """Train on a labelled source and an unlabelled target, and write a bundle."""
-    from kerasda_apps.adaptation import adapt_and_export
+    from kerasda_apps.adaptation import adapt_and_export, read_domains
+    from kerasda_apps.models import allow_imports_from_here
     from kerasda_export import Budget
 
+    allow_imports_from_here(method)
     budget = Budget(max_size_mb, max_latency_ms, device_slowdown)
+    read = partial(
+        read_domains,
+        source,
+        target,
+        target_labelled,
+        skip_unreadable=skip_unreadable,
+        crops=crops,
+        image_column=image_column,
+        label_column=label_column,
+        region=region,
+        pixel_range=pixel_range,
+        max_frames=max_frames,
+    )
     report = adapt_and_export(
-        (source, target, target_labelled),
+        read,
         out,
         resume=resume,
-        skip_unreadable=skip_unreadable,
         float16=float16,
         method=method,
         backbone=backbone,
         teacher=teacher,
-        image_size=image_size,
+        image_size=parse_image_size(image_size),
         trainable_blocks=trainable_blocks,
         steps=steps,
         epochs=epochs,
@@ -124,18 +187,34 @@ def export(
     ] = None,
     codes: Annotated[bool, Option("--codes", help="For DAH: also export its codes.")] = False,
     float16: Float16 = False,
+    method: MethodClass = None,
     skip_unreadable: SkipUnreadable = False,
+    crops: Crops = False,
+    image_column: ImageColumn = None,
+    region: Region = None,
+    pixel_range: PixelRange = None,
 ) -> None:
     """Write a bundle for a saved model."""
-    import kerasda
     import kerasda_export
-    from kerasda_apps.models import load_keras, read_class_names
+    from kerasda.data import load
+    from kerasda.data.text import read_class_names
+    from kerasda_apps.models import load_keras
 
+    loaded, stored = load_keras(model, method), Preprocessing.attached_to(model)
+    images = load(
+        calibration,
+        skip_unreadable,
+        labelled=False,
+        crops=crops,
+        image_column=image_column,
+        region=region or stored.region,
+        pixel_range=pixel_range or stored.pixel_range,
+    )
     report = kerasda_export.export(
-        load_keras(model),
+        loaded,
         out,
-        kerasda.data.load(calibration, skip_unreadable),
-        class_names=read_class_names(labels) if labels else None,
+        images,
+        class_names=list(read_class_names(labels).values()) if labels else None,
         input_range=input_range,
         codes=codes,
         float16=float16,
@@ -146,31 +225,21 @@ def export(
 @app.command()
 def predict(
     model: Model,
-    data: Annotated[list[str], Argument(help="Images, folders or other DATA.")],
+    data: Annotated[list[str], Argument(help="Images, videos, folders or other DATA.")],
     threads: Annotated[int | None, Option(min=1, help="[default: all cores]")] = None,
+    every: Annotated[
+        float, Option(min=0, metavar="SECONDS", help="The time between a video's frames; 0 is all.")
+    ] = 0,
+    image_column: ImageColumn = None,
+    method: MethodClass = None,
 ) -> None:
-    """Print path,label,confidence for each image, as CSV."""
-    import kerasda_runtime as runtime
+    """Print path,label,confidence for each image as CSV, with the time for frames of video."""
     from kerasda_apps.models import open_classifier
+    from kerasda_apps.prediction import find_frames
 
-    classifier = open_classifier(model)
-    inputs = [_images_or_domain(location) for location in data]
-    frames = (
-        frame
-        for each in inputs
-        for frame in (
-            (
-                runtime.Frame(str(path), partial(runtime.read_image, path, classifier.size))
-                for path in each
-            )
-            if isinstance(each, list)
-            else map(
-                runtime.Frame, each.input_names, (row.view for row in each.pixels(classifier.size))
-            )
-        )
-    )
-    failures = runtime.print_predictions(classifier, frames, threads, with_time=False)
-    raise typer.Exit(1 if failures else 0)
+    classifier = open_classifier(model, method)
+    frames, with_time = find_frames(classifier, data, image_column, every)
+    raise typer.Exit(1 if print_predictions(classifier, frames, threads, with_time) else 0)
 
 
 @app.command()
@@ -178,28 +247,29 @@ def evaluate(
     model: Model,
     labelled_data: Annotated[str, Argument(help="Labelled DATA.")],
     as_json: Annotated[bool, Option("--json", help="Print JSON, with the full matrix.")] = False,
+    method: MethodClass = None,
     skip_unreadable: SkipUnreadable = False,
+    crops: Crops = False,
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
 ) -> None:
     """Print a model's accuracy, overall and by class, and what it confuses."""
     from kerasda.data import load
     from kerasda_apps import evaluation
     from kerasda_apps.models import open_classifier
 
-    scores = evaluation.evaluate(open_classifier(model), load(labelled_data, skip_unreadable))
-    print(json.dumps(scores) if as_json else evaluation.describe(scores))
-
-
-def _images_or_domain(location: str) -> Any:
-    """Image files are found without importing TensorFlow."""
-    from kerasda_runtime import IMAGE_SUFFIXES, find_files
-
-    path = Path(location)
-    if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES:
-        return find_files([path])
-    from kerasda.data import load
-
-    domain = load(location)
-    return domain.inputs if isinstance(domain.inputs, list) else domain
+    classifier = open_classifier(model, method)
+    domain = load(
+        labelled_data,
+        skip_unreadable,
+        labelled=True,
+        crops=crops,
+        image_column=image_column,
+        label_column=label_column,
+        **vars(classifier.preprocessing),
+    )
+    scores = evaluation.evaluate(classifier, domain)
+    print(json.dumps(scores) if as_json else evaluation.describe(scores), flush=True)
 
 
 def _print_bundle(out: Path, report: dict[str, Any]) -> None:
@@ -221,6 +291,8 @@ def _print_bundle(out: Path, report: dict[str, Any]) -> None:
 
 def main() -> None:
     silence_libraries()
+    escape_unprintable_text()
+    os.environ["KERASDA_LAZY_IMPORTS"] = "1"  # Most commands need no TensorFlow.
     # TensorFlow sizes its thread pools by the machine, whatever the container's quota.
     for pool in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"):
         os.environ.setdefault(pool, str(usable_cores()))

@@ -20,7 +20,7 @@ FONTS = (
 
 
 def printed(count: int = 4000) -> Domain:
-    """Digits drawn with matplotlib's fonts, each a little turned and bolder or lighter."""
+    """Draws digits with matplotlib's fonts, each a little turned and bolder or lighter."""
     folder = Path(matplotlib.get_data_path(), "fonts", "ttf")
     files = sorted({file for each in FONTS for file in folder.glob(each)} - {folder / "cmsy10.ttf"})
     fonts = [ImageFont.truetype(file, 48) for file in files]
@@ -36,7 +36,7 @@ def printed(count: int = 4000) -> Domain:
 
 
 def handwritten() -> Domain:
-    """The 1,797 digits of Alpaydin and Kaynak (1998) that come with scikit-learn."""
+    """Returns the 1,797 digits of Alpaydin and Kaynak (1998) that come with scikit-learn."""
     digits = load_digits()
     pixels = (digits.images * 255 / 16).round().astype(np.uint8)
     return Domain(pixels, digits.target, name="handwritten digits")

@@ -8,21 +8,16 @@ from kerasda.data import Domain
 from kerasda.data.storage import slices
 from kerasda_runtime import Classifier, map_ahead
 
-IMAGES_A_TASK = 64
+BATCH_SIZE = 64
 MOST_CLASSES_IN_A_MATRIX = 12
-
-
-def probabilities(classifier: Classifier, domain: Domain, threads: int | None = None) -> np.ndarray:
-    batches = slices(domain.pixels(classifier.size), IMAGES_A_TASK)
-    return np.concatenate(list(map_ahead(classifier.predict, batches, threads)))
 
 
 def evaluate(classifier: Classifier, domain: Domain) -> dict[str, Any]:
     names = classifier.class_names
     labels = domain.with_classes(names).required_labels()
-    predicted = probabilities(classifier, domain).argmax(axis=1)
-    confusion = np.zeros((len(names), len(names)), int)
-    np.add.at(confusion, (labels, predicted), 1)
+    batches = slices(domain.pixels(classifier.size), BATCH_SIZE)
+    predicted = np.concatenate(list(map_ahead(classifier.predict, batches))).argmax(axis=1)
+    confusion = np.histogram2d(labels, predicted, bins=np.arange(len(names) + 1))[0].astype(int)
     per_class = {
         name: float(row[at] / row.sum())
         for at, (name, row) in enumerate(zip(names, confusion, strict=True))
@@ -39,7 +34,7 @@ def evaluate(classifier: Classifier, domain: Domain) -> dict[str, Any]:
 
 
 def describe(scores: dict[str, Any]) -> str:
-    """Each class's accuracy, with its row of the confusion matrix or, if wide, its main errors."""
+    """Lists each class's accuracy with its row of the matrix or, if that is wide, its errors."""
     names, rows = scores["class_names"], np.array(scores["confusion_matrix"])
     width, shows_matrix = max(5, *map(len, names)), len(names) <= MOST_CLASSES_IN_A_MATRIX
     heading = "".join(f"{name[:6]:>7}" for name in names) if shows_matrix else "mistaken for"

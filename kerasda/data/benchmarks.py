@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-import h5py
 import numpy as np
 
 from kerasda.data.arrays import read_npz
 from kerasda.data.domain import Domain
-from kerasda.data.folders import read_folder
+from kerasda.data.readers.folders import read_class_folders
+from kerasda_runtime import is_image_or_video, list_files
 
 # Office-Caltech's classes, each with its name in Office-31.
 OFFICE_CALTECH = {"backpack": "back_pack", "laptop": "laptop_computer"} | {
@@ -44,7 +44,10 @@ def load_benchmark(name: str, part: str, root: str | Path | None = None) -> Doma
 
 
 def _class_folders(folder: Path, part: str) -> Domain:
-    return read_folder(folder / part, part)
+    """Keeps every image, even one under two classes, as published results do."""
+    paths = list(filter(is_image_or_video, list_files(folder / part)))
+    rows = read_class_folders(folder / part, paths).rows
+    return Domain.from_names(paths, [str(row.label) for row in rows], part)
 
 
 def _office_caltech(folder: Path, part: str) -> Domain:
@@ -78,6 +81,8 @@ def _mnist(folder: Path, part: str) -> Domain:
 
 
 def _usps(folder: Path, part: str) -> Domain:
+    import h5py  # It would slow the start of every command.
+
     with h5py.File(folder / "usps.h5") as file:
         images, labels = file[part]["data"][:], file[part]["target"][:]
     return Domain((images.reshape(-1, 16, 16) * 255).round().astype(np.uint8), labels)

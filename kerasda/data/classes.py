@@ -2,35 +2,55 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 
 def spelling_key(name: str) -> str:
-    """What is left of a name without letter case, spaces, underscores and Unicode form."""
-    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name).casefold())
+    """Returns a name without letter case, Unicode form and what separates its words."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\s_]|(?<=[^\W\d])-(?=[^\W\d])", "", folded)
+
+
+def usual_spellings(names: Iterable[str]) -> dict[str, str]:
+    """Maps each name to the commonest spelling of its class. Letters keep their case apart."""
+    usual: dict[str, str] = {}
+    return {
+        name: usual.setdefault(name if len(name) == 1 else spelling_key(name), name)
+        for name, _ in Counter(names).most_common()
+    }
+
+
+def in_order(names: Iterable[str], stated: Sequence[str] = ()) -> list[str]:
+    """Sorts distinct class names as the data states, or else as numbers or as text."""
+    distinct = sorted(set(names))
+    if all(name.isdecimal() for name in distinct):
+        distinct.sort(key=int)
+    positions = {spelling_key(name): at for at, name in enumerate(stated)}
+    return sorted(distinct, key=lambda name: positions.get(spelling_key(name), len(stated)))
 
 
 def match_classes(names: Sequence[str], known: Sequence[str], origin: str) -> list[int]:
-    """The position of each name among the known ones. An exact match beats a respelled one."""
+    """Returns each name's position among the known ones. An exact match beats a respelled one."""
     spellings: dict[str, list[int]] = {}
     for index, name in enumerate(known):
         spellings.setdefault(spelling_key(name), []).append(index)
     if unknown := [name for name in names if spelling_key(name) not in spellings]:
         raise ValueError(
-            f"{origin} has classes that the source lacks: {_listed(unknown)}. "
-            f"The source's are: {_listed(known)}"
+            f"{origin} has classes that the source lacks: {listed(unknown)}. "
+            f"The source's are: {listed(known)}"
         )
     matches = []
     for name in names:
         candidates = spellings[spelling_key(name)]
         candidates = [index for index in candidates if known[index] == name] or candidates
         if len(candidates) > 1:
-            options = _listed([known[index] for index in candidates])
+            options = listed([known[index] for index in candidates])
             raise ValueError(f"Class {name!r} of {origin} could be any of {options}")
         matches.append(candidates[0])
     return matches
 
 
-def _listed(names: Sequence[str], most: int = 12) -> str:
+def listed(names: Sequence[str], most: int = 12) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + more

@@ -2,7 +2,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from kerasda.data import images
-from kerasda.data.classes import match_classes
+from kerasda.data.classes import in_order, match_classes
 from kerasda.data.storage import select, stack
 from kerasda_runtime import NO_PREPROCESSING, Preprocessing, Size, map_ahead
 
@@ -28,6 +27,7 @@ class Domain:
         columns: Further arrays by name, such as `sample_weight`. Each has one row an input, which
             stays with that input through any selection or shuffle.
         clips: For each input, the number of the video or photo that it was cut from, or -1.
+        files: Each image file's name and preprocessing, where its path does not tell them.
         preprocessing: The region and pixel range that the inputs are read with, which an export
             stores in its files.
         reread: For a dataset, reads it again, so that its random augmentation is fresh.
@@ -41,6 +41,7 @@ class Domain:
     why_unlabelled: str = "it has no labels"
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)
     clips: np.ndarray | None = None
+    files: list[images.ImageFile] | None = None
     preprocessing: Preprocessing = NO_PREPROCESSING
     reread: Callable[[], Domain] | None = None
     is_partial: bool = False
@@ -54,11 +55,15 @@ class Domain:
                 raise ValueError(f"{self.name} has {len(self)} inputs but {len(rows)} {column}")
 
     @classmethod
-    def from_names(cls, inputs: list[Path] | np.ndarray, names: Sequence[str], name: str) -> Domain:
-        """A domain whose labels are given as one class name an input."""
-        distinct = sorted(set(names))
-        if all(each.isdecimal() for each in distinct):
-            distinct.sort(key=int)
+    def from_names(
+        cls,
+        inputs: list[Path] | np.ndarray,
+        names: Sequence[str],
+        name: str,
+        order: Sequence[str] = (),
+    ) -> Domain:
+        """Makes a domain from each input's class name, with the classes in `order` or sorted."""
+        distinct = in_order(names, order)
         indices = {each: index for index, each in enumerate(distinct)}
         return cls(inputs, np.array([indices[each] for each in names]), distinct, name)
 
@@ -71,42 +76,54 @@ class Domain:
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """Of one row of an array. Files have none until they are decoded."""
+        """The shape of one row of an array. Files have none until they are decoded."""
         return () if isinstance(self.inputs, list) else self.inputs.shape[1:]
 
+    @cached_property
+    def image_files(self) -> list[images.ImageFile]:
+        """The inputs that are files, each with its name and its preprocessing."""
+        paths = self.inputs if isinstance(self.inputs, list) else []
+        return self.files or [images.ImageFile(x, str(x), self.preprocessing) for x in paths]
+
+    @property
+    def _contents(self) -> list[images.ImageFile] | np.ndarray:
+        return self.image_files if isinstance(self.inputs, list) else self.inputs
+
+    def typical_side(self) -> int:
+        """Returns the median longer side of a sample of the images, as they are after cropping."""
+        sample = self.sample(16)
+        regions = [file.preprocessing.region for file in sample.image_files]
+        sides = [max(region[2:]) for region in regions if region]
+        return int(np.median(sides)) if sides else images.typical_side(sample.inputs)
+
     def pixels(self, size: Size) -> np.ndarray:
-        """The images as uint8 RGB `[N, *size, 3]`. Each size is decoded once."""
+        """Returns the images as uint8 RGB `[N, *size, 3]`. Each size is decoded once."""
         if size not in self._decoded:
-            self._decoded[size] = images.decode(self.inputs, size, self.name)
+            self._decoded[size] = images.decode(self._contents, size, self.name)
         return self._decoded[size]
 
     def with_mixed_resampling(self, size: Size) -> Domain:
         """Half of the images reach `size` without antialiasing, as they will on a phone."""
-        if images.typical_side(self.sample(16).inputs) <= max(size):
+        if self.typical_side() <= max(size):
             return self
         smooth, digests = self.pixels(size), self.digests
 
         def mixed(row: int) -> np.ndarray:
-            is_sharp = digests[row][0] % 2
-            pixels = images.decode_as_phones(self.inputs[row], size) if is_sharp else smooth[row]
-            return pixels[None]
+            if digests[row][0] % 2:
+                return images.decode_as_phones(self._contents[row], size)[None]
+            return smooth[row][None]
 
         return replace(self, _decoded={size: stack(map_ahead(mixed, range(len(self))))})
 
     @cached_property
     def digests(self) -> list[bytes]:
         """A hash of each input's content."""
-
-        def digest(item: Path | np.ndarray) -> bytes:
-            if isinstance(item, np.ndarray):
-                return hashlib.sha256(
-                    f"{item.shape}{item.dtype}".encode() + item.tobytes()
-                ).digest()
-            with suppress(OSError):  # Decoding reports it, together with any others.
-                return hashlib.sha256(item.read_bytes()).digest()
-            return b""
-
-        return [digest(item) for item in self.inputs]
+        if isinstance(self._contents, list):
+            return [file.digest() for file in self._contents]
+        return [
+            hashlib.sha256(f"{row.shape}{row.dtype}".encode() + row.tobytes()).digest()
+            for row in self._contents
+        ]
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -131,12 +148,12 @@ class Domain:
 
     @property
     def input_names(self) -> list[str]:
-        if isinstance(self.inputs, list):
-            return [str(path) for path in self.inputs]
+        if isinstance(self._contents, list):
+            return [file.name for file in self._contents]
         return [f"{self.name}[{index}]" for index in range(len(self))]
 
     def take(self, indices: Sequence[int] | np.ndarray) -> Domain:
-        """The inputs at some positions, as a domain."""
+        """Returns the inputs at some positions, as a domain."""
         rows = np.asarray(indices, int)
         return replace(
             self,
@@ -144,6 +161,7 @@ class Domain:
             if isinstance(self.inputs, list)
             else select(self.inputs, rows),
             labels=None if self.labels is None else self.labels[rows],
+            files=self.files and [self.files[row] for row in rows],
             clips=None if self.clips is None else self.clips[rows],
             columns={name: select(column, rows) for name, column in self.columns.items()},
             reread=None,
@@ -151,11 +169,11 @@ class Domain:
         )
 
     def sample(self, count: int, seed: int = 0) -> Domain:
-        """Up to `count` inputs, drawn at random."""
+        """Returns up to `count` inputs, drawn at random."""
         return self.take(np.random.default_rng(seed).permutation(self.content_order())[:count])
 
     def content_order(self) -> np.ndarray:
-        """An order of files that owes nothing to their names or folders, and so to labels."""
+        """Returns an order that owes nothing to the files' names or folders, and so to labels."""
         if isinstance(self.inputs, list):
             return np.array(sorted(range(len(self)), key=self.digests.__getitem__))
         return np.arange(len(self))
@@ -168,8 +186,8 @@ class Domain:
         return replace(self, columns={**self.columns, **columns}, reread=None)
 
     def with_inputs(self, inputs: np.ndarray) -> Domain:
-        """The same labels on other inputs, such as features."""
-        return replace(self, inputs=inputs, reread=None, _decoded={})
+        """Returns the same rows with other inputs, such as features."""
+        return replace(self, inputs=inputs, files=None, reread=None, _decoded={})
 
     def require_several_classes(self) -> None:
         if len(present := np.unique(self.required_labels())) < 2:
@@ -182,7 +200,7 @@ class Domain:
         return self.labels
 
     def with_classes(self, class_names: list[str] | None = None) -> Domain:
-        """With labels as indices into `class_names`, by default this domain's own classes."""
+        """Makes the labels indices into `class_names`, by default this domain's own classes."""
         labels = self.required_labels()
         if labels.ndim == 2:
             width = labels.shape[1]
@@ -220,17 +238,9 @@ class Domain:
         matches = match_classes([own[index] for index in present], class_names, self.name)
         return replace(self, labels=np.array(matches, np.int32)[positions], class_names=class_names)
 
-    def readable(self) -> tuple[Domain, list[str]]:
-        """Without the image files that cannot be read, and what is wrong with each of those."""
-        if not isinstance(self.inputs, list):
-            return self, []
-        faults = list(map_ahead(images.fault_of, self.inputs))
-        good = [index for index, fault in enumerate(faults) if fault is None]
-        return self.take(good), [fault for fault in faults if fault]
-
 
 def fingerprint(domains: Iterable[Domain]) -> str:
-    """A hash of all their inputs and labels, in order."""
+    """Hashes all their inputs and labels, in order."""
     digest = hashlib.sha256()
     for domain in domains:
         digest.update(b"".join(domain.digests))

@@ -1,8 +1,12 @@
 """Turns image files and arrays of any size into uint8 RGB of one size."""
 
+import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -10,7 +14,23 @@ from PIL import Image
 from kerasda.data.storage import slices, stack
 from kerasda.progress import track
 from kerasda.types import Shape
-from kerasda_runtime import Frame, Size, read_batches, read_image, to_pixels
+from kerasda_runtime import (
+    NO_PREPROCESSING,
+    TRANSPOSITIONS,
+    Frame,
+    Preprocessing,
+    Size,
+    bit_depth,
+    decoding,
+    open_image,
+    read_batches,
+    read_image,
+    to_pixels,
+    transposition,
+)
+
+SIDEWAYS = {TRANSPOSITIONS[orientation] for orientation in (5, 6, 7, 8)}
+MOST_FAULTS = 50
 
 
 def is_image(shape: Shape) -> bool:
@@ -18,28 +38,70 @@ def is_image(shape: Shape) -> bool:
     return len(shape) == 3 and shape[-1] in (1, 3)
 
 
-def fault_of(path: Path) -> str | None:
-    """Why an image file cannot be read, if it cannot."""
-    try:
-        read_image(path, (8, 8))
-    except ValueError as error:
-        return str(error)
-    return None
+class ImageFile(NamedTuple):
+    """A file, with the name that messages call it by and the way that it is read."""
+
+    path: Path
+    name: str
+    preprocessing: Preprocessing = NO_PREPROCESSING
+
+    def read(self, size: Size, antialias: bool = True) -> np.ndarray:
+        try:
+            return read_image(self.path, size, antialias, self.preprocessing)
+        except ValueError as error:
+            raise ValueError(self.name + str(error).removeprefix(str(self.path))) from None
+
+    def digest(self) -> bytes:
+        """Hashes the file's bytes, together with any preprocessing that changes its pixels."""
+        digest, preprocessing = file_digest(self.path), self.preprocessing
+        if preprocessing.pixel_range and not is_deep(self.path):
+            preprocessing = replace(preprocessing, pixel_range=None)
+        if preprocessing == NO_PREPROCESSING:
+            return digest
+        return hashlib.sha256(digest + preprocessing.to_json().encode()).digest()
+
+
+class Header(NamedTuple):
+    """The size of an upright image, and its bits for each channel."""
+
+    width: int
+    height: int
+    bits: int
+
+
+def read_header(path: Path) -> Header:
+    with decoding(path), open_image(path) as image:
+        bits, (width, height) = bit_depth(image), image.size
+        # Pillow gives a TIFF's size upright, and would decode a whole PNG to seek its EXIF.
+        has_exif = image.format != "TIFF" and "exif" in image.info
+        is_sideways = has_exif and transposition(image) in SIDEWAYS
+    return Header(height, width, bits) if is_sideways else Header(width, height, bits)
+
+
+def is_deep(path: Path) -> bool:
+    with suppress(ValueError):
+        return read_header(path).bits > 8
+    return False
+
+
+def file_digest(path: Path) -> bytes:
+    with suppress(OSError):  # Decoding reports it, together with any others.
+        return hashlib.sha256(path.read_bytes()).digest()
+    return b""
 
 
 def typical_side(inputs: list[Path] | np.ndarray) -> int:
-    """The median of the images' longer sides."""
+    """Returns the median of the whole images' longer sides."""
     if isinstance(inputs, np.ndarray):
         return max(inputs.shape[1:3], default=0)
     sides = []
     for path in inputs:
-        if fault_of(path) is None:
-            with Image.open(path) as image:
-                sides.append(max(image.size))
+        with suppress(ValueError):
+            sides.append(max(read_header(path)[:2]))
     return int(np.median(sides or [0]))
 
 
-def decode(inputs: list[Path] | np.ndarray, size: Size, name: str) -> np.ndarray:
+def decode(inputs: list[ImageFile] | np.ndarray, size: Size, name: str) -> np.ndarray:
     if isinstance(inputs, list):
         return stack(track(_read_files(inputs, size, name), len(inputs), f"Reading {name}"))
     check_pixel_values(inputs, name)
@@ -48,10 +110,10 @@ def decode(inputs: list[Path] | np.ndarray, size: Size, name: str) -> np.ndarray
     return stack(resize(chunk, size, name) for chunk in slices(inputs, 256))
 
 
-def decode_as_phones(item: Path | np.ndarray, size: Size) -> np.ndarray:
-    """One readable image, stretched without antialiasing."""
-    if isinstance(item, Path):
-        return read_image(item, size, antialias=False)
+def decode_as_phones(item: ImageFile | np.ndarray, size: Size) -> np.ndarray:
+    """Stretches one readable image without antialiasing."""
+    if isinstance(item, ImageFile):
+        return item.read(size, antialias=False)
     (pixels,) = resize(item[None], item.shape[:2], "an image")
     return to_pixels(Image.fromarray(pixels), size, antialias=False)
 
@@ -69,7 +131,7 @@ def check_pixel_values(array: np.ndarray, name: str) -> None:
 
 
 def resize(array: np.ndarray, size: Size, name: str) -> np.ndarray:
-    """Grey, RGB or RGBA images in 0..255 as uint8 RGB of `size`."""
+    """Returns grey, RGB or RGBA images in 0..255 as uint8 RGB of `size`."""
     if array.ndim == 4 and array.shape[-1] == 1:
         array = array[..., 0]
     if array.ndim != 3 and not (array.ndim == 4 and array.shape[-1] in (3, 4)):
@@ -82,14 +144,19 @@ def resize(array: np.ndarray, size: Size, name: str) -> np.ndarray:
     return np.stack([to_pixels(Image.fromarray(image), size) for image in array])
 
 
-def _read_files(paths: list[Path], size: Size, name: str) -> Iterator[np.ndarray]:
+def unreadable_error(faults: list[str], name: str) -> ValueError:
+    more = f"; and {len(faults) - MOST_FAULTS} more" if len(faults) > MOST_FAULTS else ""
+    return ValueError(
+        f"Cannot read {len(faults)} of the files in {name}: "
+        f"{'; '.join(sorted(faults)[:MOST_FAULTS])}{more}. To go on without them, pass "
+        "--skip-unreadable (in Python, `skip_unreadable=True` to `load`)."
+    )
+
+
+def _read_files(files: list[ImageFile], size: Size, name: str) -> Iterator[np.ndarray]:
     faults: list[str] = []
-    frames = (Frame(str(path), partial(read_image, path, size)) for path in paths)
+    frames = (Frame(file.name, partial(file.read, size)) for file in files)
     for _, pixels in read_batches(frames, lambda error: faults.append(str(error))):
         yield pixels
     if faults:
-        raise ValueError(
-            f"Cannot read {len(faults)} of the images in {name}: {'; '.join(sorted(faults))}. "
-            "To go on without them, pass --skip-unreadable (in Python, `skip_unreadable=True` "
-            "to `load`)."
-        )
+        raise unreadable_error(faults, name)

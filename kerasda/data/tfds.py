@@ -3,7 +3,7 @@
 import numpy as np
 
 from kerasda.data.domain import Domain
-from kerasda.data.storage import scratch_folder, stack
+from kerasda.data.storage import scratch_folder, stack, temporary_space
 
 
 def read_tfds(location: str) -> Domain:
@@ -28,7 +28,8 @@ def read_tfds(location: str) -> Domain:
         folder, paths = scratch_folder(), []
         for index, content in enumerate(images.as_numpy_iterator()):
             paths.append(folder / f"{index}.png")
-            paths[-1].write_bytes(content)
+            with temporary_space():
+                paths[-1].write_bytes(content)
     inputs = paths if encoded else stack(images.batch(256).as_numpy_iterator())
     if label_key not in features:
         return Domain(inputs, name=location)

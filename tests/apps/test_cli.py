@@ -1,4 +1,6 @@
+import importlib
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -13,6 +15,7 @@ from typer.testing import CliRunner
 from kerasda_apps.adaptation import WORK_FOLDER
 from kerasda_apps.cli import app
 from tests.cluster import run_workers
+from tests.data.files import write, write_video
 from tests.shifts import CLASSES, save_folder, shapes
 
 KERASDA = shutil.which("kerasda", path=Path(sys.executable).parent)
@@ -46,7 +49,10 @@ def folders(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def bundle():
-    assert "Next: open" in call(*ADAPT, *SHORT, "--out", "bundle").stdout
+    output = call(*ADAPT, *SHORT, "--out", "bundle").stdout
+    assert output.startswith("source: 90 images, read as class folders\n  classes (3): bar (30), ")
+    assert "target: 60 images" in output
+    assert "Next: open" in output
     return Path("bundle")
 
 
@@ -133,11 +139,113 @@ def test_an_error_is_one_line_without_tensorflows_noise():
     assert re.fullmatch(r"error: source already holds bar; .*\n", result.stderr)
 
 
-def test_help_and_predict_do_not_import_tensorflow(bundle, monkeypatch):
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--help",
+        "inspect source",
+        "predict bundle/model.int8.onnx target list.txt arrays.npz",
+        "evaluate bundle/model.int8.tflite list.txt",
+    ],
+)
+def test_light_commands_do_not_import_tensorflow(arguments, bundle, monkeypatch):
+    np.savez("arrays.npz", *shapes(3, 0))
+    Path("list.txt").write_text("".join(f"{x} bar\n" for x in Path("source/bar").iterdir()))
     monkeypatch.setenv("KERASDA_DEBUG", "1")
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-    for arguments in (["--help"], ["predict", bundle / "model.int8.onnx", "target"]):
-        result = run(*arguments)
-        assert result.returncode == 0
-        assert "typer" in result.stderr
-        assert "tensorflow" not in result.stderr
+    result = run(*arguments.split())
+    assert result.returncode == 0
+    assert "typer" in result.stderr
+    assert not {"tensorflow", "keras", "sklearn"} & set(result.stderr.split())
+
+
+def test_inspect_on_a_windows_terminal(monkeypatch):
+    write(Path("pets"), ["猫/1.png", "猫/2.png", "dog/1.png", "stray.png"])
+    write(Path("pets"), {"dog/2.png": "no image"})
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    assert r"classes (2): dog (1), \u732b (2)" in run("inspect", "pets").stdout
+    assert (
+        json.loads(run("inspect", "pets", "--json").stdout).items()
+        >= {
+            "task": "classification",
+            "images": 4,
+            "classes": {"dog": 1, "猫": 2},
+            "unlabelled": 1,
+            "left_out": [{"path": "pets/dog/2.png", "reason": "not an image"}],
+        }.items()
+    )
+
+
+@pytest.mark.parametrize("arguments", ["predict bundle/model.int8.onnx target", "inspect source"])
+def test_a_closed_pipe_ends_a_command_quietly(arguments, bundle):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([KERASDA, *arguments.split()], **pipes) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+def test_predict_gives_a_time_for_each_frame(bundle):
+    images, labels = shapes(4, 3, side=32)
+    write_video(Path("clip.mp4"), images, rate=2)
+    lines = call("predict", bundle / "model.int8.onnx", "clip.mp4").stdout.splitlines()
+    assert lines[0] == "path,label,confidence,time"
+    assert [line.split(",")[1::2] for line in lines[1:]] == [
+        [CLASSES[label], f"{index / 2:.3f}"] for index, label in enumerate(labels)
+    ]
+
+
+def test_every_command_reads_frames_with_the_bundles_region_and_range():
+    images, labels = shapes(30, 4)
+    frames = np.full((30, 12, 40), 500, np.uint16)
+    frames[:, 2:10, 20:28] = 4 * images.mean(axis=-1)
+    save_folder(Path("camera"), frames, labels)
+    region = ["--region", 20, 2, 8, 8]
+    call(*ADAPT[:4], "camera", *ADAPT[5:], *SHORT, *region, "--out", "cropped")
+    call("export", "cropped/model.keras", "--calibration", "camera", "--out", "cropped again")
+    stored = json.loads(Path("cropped again/report.json").read_text())["preprocessing"]
+    assert stored == {"region": region[1:], "pixel_range": [0, 1023]}
+    for model in ("cropped/model.keras", "cropped again/model.int8.tflite"):
+        assert json.loads(call("evaluate", model, "camera", "--json").stdout)["accuracy"] > 0.9
+        assert call("predict", model, "camera/pole").stdout.count(",pole,") >= 9
+
+
+@pytest.mark.parametrize(
+    ("values", "size"), [("16", 16), ("16 24", (16, 24)), ("16x24", (16, 24)), ("16 4", None)]
+)
+def test_the_image_size_is_a_side_or_a_height_and_a_width(values, size, monkeypatch):
+    received = {}
+    monkeypatch.setattr(
+        "kerasda_apps.adaptation.adapt_and_export", lambda *_, **options: received.update(options)
+    )
+    result = call(*ADAPT[:-1], *values.split(), "--steps", "9", "--out", "sized")
+    assert (received.get("image_size"), result.exit_code) == (size, 0 if size else 2)
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ("--seed 1", "--seed"),
+        ("--float16", "--float16"),
+        ("--target single", "--target"),
+        ("--region 0 0 4 4", "--region"),
+    ],
+)
+def test_resuming_a_finished_run_with_other_arguments_is_refused(change, name, bundle):
+    command = [*ADAPT, *SHORT, "--out", bundle, "--resume"]
+    assert "Next: open" in call(*command).stdout
+    with pytest.raises(ValueError, match=f"finished and had a different .*{name}"):
+        call(*command, *change.split())
+
+
+def test_only_the_method_option_imports_a_models_class(monkeypatch):
+    monkeypatch.setattr(sys, "path", [os.getcwd(), *sys.path])
+    Path("own.py").write_text("import kerasda\nclass Own(kerasda.methods.SourceOnly): pass\n")
+    model = importlib.import_module("own").Own("digits_cnn", class_names=CLASSES)
+    model.compile()
+    model.fit(*shapes(30, 0), epochs=1, steps_per_epoch=1, verbose=0)
+    model.save("own.keras")
+    del sys.modules["own"]
+    with pytest.raises(ValueError, match=r"pass --method package\.module:Class"):
+        call("predict", "own.keras", "target")
+    assert "own" not in sys.modules
+    assert "on 30 images" in call("evaluate", "own.keras", "labelled", "--method", "own:Own").stdout

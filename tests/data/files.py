@@ -25,6 +25,13 @@ def write(root, files):
     return root
 
 
+def rows_of(domain, root):
+    """Returns each input's name below the root, with its class."""
+    names = [name.removeprefix(f"{root}/") for name in domain.input_names]
+    labels = [domain.class_names[label] for label in domain.required_labels()]
+    return dict(zip(names, labels, strict=True))
+
+
 def deep_colour_png(pixels):
     """Returns a PNG file of 16-bit RGB, which Pillow cannot write."""
 

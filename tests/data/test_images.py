@@ -1,3 +1,4 @@
+import hashlib
 import struct
 import sys
 import zlib
@@ -6,8 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from kerasda.data import load
+from kerasda.data import inspect, load
 from kerasda_runtime import read_image
+from tests.data.files import deep_colour_png, noise, write
 from tests.limits import little_memory_and_time
 
 SIZE = (16, 16)
@@ -80,12 +82,82 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path):
 
 
 def test_mixed_resampling_keeps_fine_detail_in_about_half_of_the_images(tmp_path):
-    for index, noise in enumerate(
+    for index, grain in enumerate(
         np.random.default_rng(0).integers(0, 256, (40, 128, 128), "uint8")
     ):
-        Image.fromarray(noise).save(tmp_path / f"{index}.png")
+        Image.fromarray(grain).save(tmp_path / f"{index}.png")
     plain, mixed = (
         x.pixels(SIZE).std(axis=(1, 2, 3))
         for x in (load(tmp_path), load(tmp_path).with_mixed_resampling(SIZE))
     )
     assert 10 < np.sum(mixed > 3 * plain) == np.sum(mixed != plain) < 30
+
+
+RAMP = np.linspace(0, 1, 256).reshape(16, 16)
+DEEP = {
+    "10 bits.png": lambda shares: (shares * 1023).round().astype("uint16"),
+    "12 bits.tif": lambda shares: (shares * 4095).round().astype("uint16"),
+    "14 bits in colour.png": lambda shares: deep_colour_png(np.dstack([shares * 16383] * 3)),
+    "thermal.tif": lambda shares: (29_000 + shares * 1500).astype("uint16"),
+    "shares.tif": np.float32,
+    "degrees.tif": lambda shares: np.float32(shares * 40 - 10),
+}
+
+
+@pytest.mark.parametrize("name", DEEP)
+def test_deep_pixels_share_one_range_so_a_dim_image_stays_dim(name, tmp_path):
+    write(tmp_path, {f"a {name}": DEEP[name](RAMP), f"b {name}": DEEP[name](RAMP / 5)})
+    domain = load(tmp_path)
+    assert np.abs(domain.pixels(SIZE)[..., 1] - 255 * np.stack([RAMP, RAMP / 5])).max() <= 1
+    assert np.abs(load(tmp_path).take([1]).pixels(SIZE)[0, ..., 1] - 51 * RAMP).max() <= 1
+
+
+def test_stuck_and_undefined_pixels_do_not_set_the_range(tmp_path):
+    pixels = np.float32(29_000 + RAMP * 1500)
+    pixels[3, 3], pixels[8, 8], pixels[9, 2] = 0, 65_535, np.nan
+    domain = load(write(tmp_path, {"1.tif": pixels}))
+    assert domain.preprocessing.pixel_range == (29_000, 30_500)
+
+
+def test_deep_arrays_are_cropped_and_scaled_like_files(tmp_path):
+    np.savez(tmp_path / "a.npz", x=DEEP["10 bits.png"](RAMP)[None])
+    domain = load(tmp_path / "a.npz", region=(0, 4, 16, 12))
+    assert domain.preprocessing.pixel_range == (0, 1023)
+    assert np.abs(domain.pixels((12, 16))[0, ..., 0] - 255 * RAMP[4:]).max() <= 1
+
+
+def test_a_digest_changes_only_if_the_pixels_do(tmp_path):
+    write(tmp_path, {"deep.png": DEEP["10 bits.png"](RAMP), "plain.png": noise(0)})
+    first, second = (load(tmp_path, pixel_range=(0, white)).digests for white in (1023, 4095))
+    assert first[0] != second[0]
+    assert first[1] == second[1] == hashlib.sha256((tmp_path / "plain.png").read_bytes()).digest()
+    assert load(tmp_path, region=(0, 0, 8, 8)).digests[1] != first[1]
+
+
+def test_a_region_is_cut_from_the_upright_image(tmp_path):
+    rotated(tmp_path / "1.jpg")
+    domain = load(tmp_path, region=(4, 4, 40, 24))
+    assert np.abs(domain.pixels(SIZE) - np.array([200, 30, 60])).max() < 12
+    assert (domain.typical_side(), inspect(tmp_path)["sizes"]) == (40, {"96x64": 1})
+    with pytest.raises(ValueError, match=r"1\.jpg: the region .* does not fit in 96x64"):
+        load(tmp_path, region=(90, 0, 10, 10)).pixels(SIZE)
+    with pytest.raises(ValueError, match="A region is"):
+        load(tmp_path, region=(0, 0, 0, 10))
+
+
+def test_odd_exif_blocks_lose_no_image(tmp_path):
+    # Beside the orientation stands a GPS version written as text, which Pillow cannot save again.
+    entries = struct.pack("<HHHIIHHIII", 2, 0x0112, 3, 1, 6, 0x8825, 4, 1, 38, 0)
+    gps = struct.pack("<HHHI4sI", 1, 0, 2, 4, b"220", 0)
+    exif = b"Exif\0\0II*\0\x08\0\0\0" + entries + gps
+    COLOUR.rotate(90, expand=True).save(tmp_path / "1.jpg", exif=exif, quality=95)
+    COLOUR.save(tmp_path / "2.png", exif=b"Exif\0\0no TIFF header")
+    assert np.abs(load(tmp_path).pixels(SIZE) - np.array(COLOUR.resize(SIZE, 2), int)).mean() < 3
+
+
+def test_a_white_drawing_on_a_clear_ground_keeps_its_shape(tmp_path):
+    pixels = np.full((*SIZE, 4), 255, np.uint8)
+    pixels[:, 8:, 3] = 0
+    write(tmp_path, {"1.png": pixels, "2.png": pixels[..., :3]})
+    np.testing.assert_array_equal(load(tmp_path).pixels(SIZE)[0, ..., 0], pixels[..., 3])
+    assert inspect(tmp_path)["blank"] == [str(tmp_path / "2.png")]
