@@ -4,12 +4,19 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 
 def spelling_key(name: str) -> str:
     """Returns a name without letter case, Unicode form and what separates its words."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"[\s_]|(?<=[^\W\d])-(?=[^\W\d])", "", folded)
+
+
+@lru_cache(4096)  # Rows share their few names, and so the memory for them.
+def tidy(name: str) -> str:
+    """Returns a name as one line in composed Unicode, with spaces for any control characters."""
+    return re.sub(r"[\x00-\x1f]+", " ", unicodedata.normalize("NFC", name)).strip()
 
 
 def usual_spellings(names: Iterable[str]) -> dict[str, str]:

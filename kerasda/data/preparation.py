@@ -8,10 +8,9 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
-from unicodedata import normalize
 
 from kerasda.data import images
-from kerasda.data.classes import listed, usual_spellings
+from kerasda.data.classes import listed, tidy, usual_spellings
 from kerasda.data.table import Box, LeftOut, ReadOptions, Row, Table
 from kerasda.data.video import sample_videos
 from kerasda.progress import track
@@ -114,7 +113,7 @@ def _region(box: Box | None, width: int, height: int) -> Region:
 
 
 def _merge_spellings(table: Table) -> Table:
-    rows = [row._replace(label=row.label and normalize("NFC", row.label)) for row in table.rows]
+    rows = [row._replace(label=(row.label and tidy(row.label)) or None) for row in table.rows]
     usual = usual_spellings(row.label for row in rows if row.label is not None)
     if not (respelled := {name: to for name, to in usual.items() if name != to}):
         return replace(table, rows=rows)

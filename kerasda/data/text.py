@@ -32,7 +32,13 @@ def read_class_names(file: Path) -> dict[int, str]:
 @contextmanager
 def well_formed(place: Path | str, form: str, *parser_errors: type[Exception]) -> Iterator[None]:
     """Turns a missing or mistyped field into an error that names the place."""
-    faults: tuple[type[Exception], ...] = (AttributeError, TypeError, ValueError, *parser_errors)
+    faults: tuple[type[Exception], ...] = (
+        ArithmeticError,
+        AttributeError,
+        TypeError,
+        ValueError,
+        *parser_errors,
+    )
     try:
         yield
     except KeyError as error:

@@ -36,7 +36,7 @@ def is_coco(content: Any) -> bool:
 def read_coco(file: Path, content: dict[str, Any], locator: Locator) -> Table:
     """Reads boxes or, where the annotations have none, the labels of whole images."""
     with well_formed(file, "COCO"):
-        names = {each["id"]: str(each["name"]) for each in content["categories"]}
+        names = {each["id"]: each["name"].strip() for each in content["categories"]}
         files = [str(image["file_name"]) for image in content["images"]]
     paths = locator.locate(files) if files else []
     rows, left_out, by_image = [], [], defaultdict(list)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from kerasda.data.classes import listed, spelling_key
@@ -17,7 +18,18 @@ LABEL_HEADINGS = {
 OTHER_HEADINGS = {
     *("id", "index", "annotationid", "annotator", "createdat", "updatedat", "leadtime"),
     *("width", "height", "split", "set", "subset", "fold", "date", "time", "timestamp"),
-    *("note", "notes", "comment", "caption", "text", "confidence", "url"),
+    *(
+        "note",
+        "notes",
+        "comment",
+        "comments",
+        "remark",
+        "remarks",
+        "caption",
+        "text",
+        "confidence",
+        "url",
+    ),
 }
 CORNER_HEADINGS = [
     ("xmin", "ymin", "xmax", "ymax"),
@@ -30,7 +42,17 @@ EXTENT_HEADINGS = [
     ("left", "top", "width", "height"),
     ("bboxx", "bboxy", "bboxwidth", "bboxheight"),
 ]
-ONE, ZERO = re.compile(r"1([.,]0+)?|true", re.I), re.compile(r"(0([.,]0+)?|false)?", re.I)
+
+
+def number_in(cell: str) -> float:
+    """Reads a number as spreadsheets write it, with a decimal comma or as a truth value."""
+    return float({"": "0", "false": "0", "true": "1"}.get(cell.lower(), cell).replace(",", "."))
+
+
+def _number_or_none(cell: str) -> float | None:
+    with suppress(ValueError):
+        return number_in(cell)
+    return None
 
 
 class Columns:
@@ -109,16 +131,17 @@ class Columns:
         return candidates
 
     def _one_hot(self, filled: list[int], others: list[int], named: list[int]) -> list[int]:
+        numbers = {at: list(map(_number_or_none, self.cells[at])) for at in filled if self.keys[at]}
+        # A mistyped cell is reported with its line, and does not change the column's role.
         flags = [
             at
-            for at in filled
-            if self.keys[at]
-            and all(ONE.fullmatch(x) or ZERO.fullmatch(x) for x in set(self.cells[at]))
+            for at, values in numbers.items()
+            if set(values) <= {0, 1, None} and 2 * values.count(None) < len(values)
         ]
         # A class may be called `text`, but a `fold` of 0 or 1 is no class.
         for columns in (flags, flags := [at for at in flags if at in others]):
-            rows = zip(*(self.cells[at] for at in columns), strict=True)
-            is_exact = all(sum(bool(ONE.fullmatch(cell)) for cell in row) == 1 for row in rows)
+            rows = zip(*(numbers[at] for at in columns), strict=True)
+            is_exact = all(row.count(1) == 1 for row in rows)
             if len(columns) > 1 and is_exact and set(named) <= set(columns):
                 return columns
         is_named = any(self.keys[at] != "target" for at in named)

@@ -8,7 +8,7 @@ from typing import Any
 
 from kerasda.data.classes import listed
 from kerasda.data.readers import boxes, sheets
-from kerasda.data.readers.columns import ONE, Columns
+from kerasda.data.readers.columns import Columns, number_in
 from kerasda.data.readers.conventions import find_class_names
 from kerasda.data.readers.locating import Locator
 from kerasda.data.table import Box, LeftOut, ReadOptions, Row, Table
@@ -85,14 +85,13 @@ def _annotations(
     annotations = []
     for row, (place, _) in enumerate(rows):
         cells = [columns.cells[at][row] for at in label_columns]
-        if len(label_columns) > 1:
-            cells = [
-                columns.name(at) for at in label_columns if ONE.fullmatch(columns.cells[at][row])
-            ]
         with well_formed(f"{file}, {place}", "a label or a box"):
+            if len(label_columns) > 1:
+                flags = zip(label_columns, map(number_in, cells), strict=True)
+                cells = [columns.name(at) for at, flag in flags if flag == 1]
             found = [each for cell in cells for each in _parse(cell)] or [(None, None)]
             if all(edges := [columns.cells[at][row] for at in box_columns]) and edges:
-                numbers = [float(edge.replace(",", ".")) for edge in edges]
+                numbers = list(map(number_in, edges))
                 drawn = boxes.extents_to_edges(numbers) if has_extents else numbers
                 found = [(found[0][0], Box(drawn, is_relative=max(drawn) <= 1))]
         if len(labels := [str(label) for label, box in found if not box]) > 1:

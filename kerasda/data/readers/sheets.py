@@ -70,7 +70,8 @@ def parse_json(file: Path, text: str) -> Any:
             values.append(value)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{file}: not valid JSON ({error})") from None
-    return values[0] if len(values) == 1 and file.suffix.lower() != ".jsonl" else values
+    is_lone_record = file.suffix.lower() == ".jsonl" and not text.lstrip().startswith("[")
+    return values[0] if len(values) == 1 and not is_lone_record else values
 
 
 def from_json(file: Path, content: Any) -> Sheet:
