@@ -110,12 +110,12 @@ def run(benchmark: str, task: str, variant: Variant, seed: int) -> dict[str, flo
         name = f"{variant.method}-{target.name.split('/')[0]}.png"
         translations = np.hstack(list(model.translate(source.sample(12))))
         Image.fromarray(translations.astype(np.uint8)).save(PAGE.parent / "images" / name)
-    labels = model.labels_of(scored)
+    labels = model.task.labels(scored)
     (outputs,) = model.target_network.infer({"inputs": model.arrays_of(scored)}, ["outputs"])
     result = {"accuracy": 100 * np.mean(outputs.argmax(axis=1) == labels)}
     if isinstance(model, DAH) and benchmark != "digits":
         result["map"] = 100 * retrieval.mean_average_precision(
-            model.encode(scored), labels, model.encode(source), model.labels_of(source)
+            model.encode(scored), labels, model.encode(source), model.task.labels(source)
         )
     return {name: round(float(value), 2) for name, value in result.items()}
 

@@ -42,11 +42,9 @@ def run(suite: str, task: str) -> dict[str, Any]:
     model = kerasda.adapt(source, target, verbose=0)
     results: dict[str, Any]
     if isinstance(model, Distillation):
-        labels = target.with_classes(model.class_names).required_labels()
         trunk = "dinov2_small" if suite == "hard" else "mobilenet_v2"
         results = {
             f"source only, {trunk}": source_only(trunk, source, scored),
-            "teacher": np.mean(np.asarray(model.get_teacher()).argmax(axis=1) == labels),
         }
     else:
         baseline = kerasda.adapt(source, target, method="source_only", verbose=0)

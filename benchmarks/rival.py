@@ -18,8 +18,8 @@ from keras import layers
 import kerasda
 from benchmarks.records import Records, write_table
 from benchmarks.tasks import domains_of
-from kerasda.methods import parts
 from kerasda.recipe.plans import STUDENT_BLOCKS
+from kerasda.tasks.classification import bottleneck
 from kerasda_apps.evaluation import evaluate
 from kerasda_export import export
 from kerasda_runtime import Classifier
@@ -47,7 +47,7 @@ def theirs(seconds: float, side: int) -> dict[str, Any]:
     pixels = keras.Input((side, side, 3))
     hidden = [layers.Dense(256, "relu") for _ in range(2)]
     model = CDAN(
-        keras.Model(pixels, parts.bottleneck(backbone(view(pixels)), 128, 0.2)),
+        keras.Model(pixels, bottleneck(backbone(view(pixels)), 128, 0.2)),
         keras.Sequential([layers.Dense(31, "softmax")]),
         keras.Sequential([*hidden, layers.Dense(1, "sigmoid")]),
         lambda_=keras.Variable(0.0, trainable=False),

@@ -11,9 +11,10 @@ from scipy.stats import spearmanr
 
 from benchmarks.records import Records, write_table
 from benchmarks.tasks import domains_of, hard_target, split
+from kerasda.engine.monitoring import gather_evidence
 from kerasda.methods import METHODS
 from kerasda.recipe.features import FeatureExtractor
-from kerasda.selection import SCORES, Evidence
+from kerasda.selection import SCORES
 
 TASKS = [
     "A→W",
@@ -50,7 +51,9 @@ def judge(task: str) -> dict[str, list[float]]:
 
     class Judge(keras.callbacks.Callback):
         def on_epoch_end(self, *_: Any) -> None:
-            evidence = Evidence.gather(self.model, {"inputs": np.asarray(target.inputs)}, held_out)
+            evidence = gather_evidence(
+                self.model.network, {"inputs": np.asarray(target.inputs)}, held_out
+            )
             found["accuracy"].append(np.mean(evidence.probabilities.argmax(1) == target.labels))
             for name in NAMES:
                 found[name].append(SCORES[name](evidence))

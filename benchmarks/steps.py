@@ -6,7 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from benchmarks.records import write_table
-from kerasda.engine.data import TrainingData
+from kerasda.data import Domain
+from kerasda.engine.feeder import Feeder
 from kerasda.engine.stepper import Stepper
 from kerasda.methods import METHODS, Method, SourceOnly
 
@@ -19,15 +20,13 @@ def seconds_an_image(method: type[Method], batch_size: int) -> Callable[[], floa
     """A function that times some steps after the warm-up, with default settings."""
     model = method("digits_cnn", 10)
     model.compile()
-    given = {"source": (IMAGES, LABELS), "target": IMAGES, "target_labelled": None}
+    domains = {"source": Domain(IMAGES, LABELS), "target": Domain(IMAGES)}
     if "target_labelled" in method.requires:
-        given["target_labelled"] = IMAGES[:30], LABELS[:30]
-    model._build_optimizers()
-    data = TrainingData(model, given, batch_size, None, True, None, None, False)
-    model._build_metrics(LABELS)
-    batches = {
-        role: x.take(range(STEPS)) for role, x in data.feed.items() if role in model.adapts_on
-    }
+        domains["target_labelled"] = Domain(IMAGES[:30], LABELS[:30])
+    model.begin_fit()
+    sizes = {"source": batch_size, "target": batch_size, "target_labelled": batch_size // 2}
+    feed = Feeder(model, domains, sizes, shuffle=True, class_weight=None).feed
+    batches = {role: x.take(range(STEPS)) for role, x in feed.items() if role in model.adapts_on}
     images = sum(view["inputs"].shape[1] for view in batches.values())
     stepper = Stepper(model, batches)
 

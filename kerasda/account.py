@@ -1,15 +1,19 @@
-from dataclasses import dataclass, field
-from typing import Any
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+FILE = "account.json"
 
 
 @dataclass
 class TrainingAccount:
-    """How a model came to be. It is saved with the model and shown in a bundle's report.
+    """Records how a model was trained. It is saved with the model and shown in a bundle's report.
 
     Attributes:
         choices: What was chosen and why, a sentence each.
         candidates: The label-free scores of the models that were tried, by name.
-        source_validation_accuracy: On source images that were held out of training.
+        source_validation_accuracy: The accuracy on source images that were held out of training.
         feature_maps: Under `before` and `after`, points in the plane for `source` and `target`.
         history: Each logged value by epoch.
         translations: For a generative method, a grid of its images as a base64 PNG.
@@ -21,6 +25,13 @@ class TrainingAccount:
     feature_maps: dict[str, dict[str, list[list[float]]]] = field(default_factory=dict)
     history: dict[str, list[float]] = field(default_factory=dict)
     translations: str | None = None
+
+    def save(self, folder: str) -> None:
+        Path(folder, FILE).write_text(json.dumps(asdict(self)))
+
+    @classmethod
+    def load(cls, folder: str) -> Self:
+        return cls(**json.loads(Path(folder, FILE).read_text()))
 
     def add_history(self, history: dict[str, list[Any]]) -> None:
         for name, values in history.items():

@@ -13,7 +13,7 @@ COLUMNS = 12
 
 
 def translation_grid(model: Translating, source: Any, target: Any) -> Image.Image:
-    """Three rows of images: from the source, their translations, and from the target."""
+    """Draws three rows: source images, their translations, and target images."""
     source, target = (
         model.input_format.domain(x, "the images").sample(COLUMNS) for x in (source, target)
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def nearest(queries: np.ndarray, database: np.ndarray, count: int = 10) -> np.ndarray:
-    """For each query, the `count` rows of the database at the least Hamming distance."""
+    """Finds for each query the `count` rows of the database at the least Hamming distance."""
     distances = _distances(queries, database)
     return np.stack([np.argsort(each, kind="stable")[:count] for each in distances])
 
@@ -14,7 +14,7 @@ def nearest(queries: np.ndarray, database: np.ndarray, count: int = 10) -> np.nd
 def mean_average_precision(
     queries: np.ndarray, query_labels: np.ndarray, database: np.ndarray, database_labels: np.ndarray
 ) -> float:
-    """The mAP of Hamming ranking, where the rows of a query's class are the relevant ones.
+    """Computes the mAP of Hamming ranking, where the rows of a query's class are relevant.
 
     Rows at one distance are retrieved together, so the database's order does not matter.
     """

@@ -8,7 +8,7 @@ from keras import layers
 
 import kerasda
 from benchmarks.peers.workload import BOTTLENECK, CLASSES, EPOCHS, HIDDEN, Workload
-from kerasda.methods import parts
+from kerasda.tasks.classification import bottleneck
 
 
 def backbone_of(work: Workload) -> keras.Model:
@@ -33,7 +33,7 @@ def adapt_fit(work: Workload) -> None:
     from adapt import feature_based
 
     backbone = backbone_of(work)
-    encoder = keras.Model(backbone.input, parts.bottleneck(backbone.output, BOTTLENECK, 0))
+    encoder = keras.Model(backbone.input, bottleneck(backbone.output, BOTTLENECK, 0))
     options: dict[str, Any] = {"task": keras.Sequential([layers.Dense(CLASSES, "softmax")])}
     if work.method != "coral":
         hidden = [layers.Dense(HIDDEN, "relu") for _ in range(2)]

@@ -6,7 +6,7 @@ from kerasda.types import Tensor
 
 
 def normalize(x: Tensor, name: str, activation: str | None = None) -> Tensor:
-    """Batch normalization with the settings that the pretrained weights expect."""
+    """Adds batch normalization with the settings that the pretrained weights expect."""
     x = layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name=name)(x)
     return layers.Activation(activation, name=f"{name}_{activation}")(x) if activation else x
 

@@ -17,7 +17,7 @@ MODULES = [
 
 
 def conv_m(x: Tensor, width: float = 1.0) -> Tensor:
-    """The compact network of Wu et al. (2017): 4.1M weights with a 1,000-class head.
+    """Builds the network of Wu et al. (2017), which has 4.1M weights with a 1,000-class head.
 
     No pretrained weights exist for it. So that it trains from scratch, ours normalizes after each
     module and has no dropout. Images of up to 64 pixels get a 3x3 stem in place of the 7x7 one.

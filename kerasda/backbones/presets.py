@@ -13,6 +13,7 @@ from kerasda.backbones.conv_m import conv_m
 from kerasda.backbones.digits_cnn import digits_cnn
 from kerasda.backbones.dinov2 import dinov2
 from kerasda.backbones.resnet import resnet
+from kerasda.graph import require_supported_keras
 from kerasda.types import Tensor
 
 MODEL_PREFIX = "kerasda_"
@@ -70,13 +71,14 @@ def create(
         trainable_blocks: How many of the last blocks learn: 0 freezes the whole backbone and
             `"all"` none of it. By default a pretrained backbone is frozen.
         weights: A folder that holds `model.safetensors`, to use in place of the Hugging Face Hub.
-        **options: For the architecture, such as the `width` of `conv_m` and `digits_cnn`.
+        **options: The architecture's own, such as the `width` of `conv_m` and `digits_cnn`.
 
     Example:
 
     >>> create("conv_m", image_size=32, width=0.25).output_shape
     (None, 176)
     """
+    require_supported_keras()
     preset = preset_named(name)
     size = image_size or preset.image_size
     pixels = keras.Input((size, size, 3) if isinstance(size, int) else (*size, 3), name="pixels")
@@ -93,6 +95,22 @@ def create(
     return backbone
 
 
+def resolve(backbone: str | keras.Model, **options: Any) -> keras.Model:
+    """Creates a named backbone, or checks one that is the user's own."""
+    if isinstance(backbone, str):
+        return create(backbone, **options)
+    if not isinstance(backbone, keras.Layer):
+        raise TypeError(f"`backbone` must be a name or a Keras model. Received: {backbone!r}")
+    if given := [name for name, value in options.items() if value is not None]:
+        raise ValueError(f"`{given[0]}` is only for a backbone that is given by name")
+    for side in ("input", "output") if isinstance(backbone, keras.Function) else ():
+        if keras.tree.is_nested(held := getattr(backbone, side)) and (
+            isinstance(held, dict) or len(held) > 1
+        ):
+            raise ValueError(f"`backbone` must have one {side}, not a dictionary or a list of them")
+    return backbone
+
+
 def preset_named(name: str) -> Preset:
     if name not in PRESETS:
         raise ValueError(f"Unknown backbone {name!r}. Choose from: {', '.join(PRESETS)}")
@@ -100,7 +118,7 @@ def preset_named(name: str) -> Preset:
 
 
 def preset_of(backbone: keras.Model) -> Preset | None:
-    """The preset that made a backbone, or `None` for a user's own."""
+    """Returns the preset that made a backbone, or `None` for a user's own."""
     is_ours = backbone.name.startswith(MODEL_PREFIX)
     return PRESETS.get(backbone.name.removeprefix(MODEL_PREFIX)) if is_ours else None
 

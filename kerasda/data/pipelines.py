@@ -1,6 +1,7 @@
-"""Reads a `tf.data.Dataset` or a `PyDataset`, an epoch at a time."""
+"""Reads a `tf.data.Dataset`, a `PyDataset` or a generator, an epoch at a time."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -15,99 +16,142 @@ from kerasda.data.domain import Domain
 from kerasda.data.storage import stack
 from kerasda_runtime import Size
 
+COLUMNS = ("image", "label", "sample_weight", "teacher_probabilities", "teacher_features")
+MOST_ROWS, MOST_BYTES = 250_000, 16 * 2**30  # Of one pass of unknown length, which may never end.
 
-def is_pipeline(data: Any) -> bool:
-    return isinstance(data, tf.data.Dataset | keras.utils.PyDataset)
-
-
-def batch_size_of(data: Any, rank: int | None) -> int | None:
-    """The size of a batched pipeline's batches, and `None` for any other data."""
-    if not is_pipeline(data) or (isinstance(data, tf.data.Dataset) and not _batched(data, rank)):
-        return None
-    first = data[0] if isinstance(data, keras.utils.PyDataset) else next(iter(data), None)
-    return None if first is None else len(_unpack(first)[0])
+Rows = dict[str, np.ndarray]
 
 
-def read_pipeline(
-    data: Any, name: str, rank: int | None, size: Size | None, limit: int | None
-) -> Domain:
-    """Reads one pass.
+class Pipeline:
+    """Data that can only be iterated over.
 
     Args:
-        data: Yields inputs, `(inputs, labels)`, or dictionaries with `image` and `label`.
-        name: For messages.
-        rank: Of one input, if known. It tells a batch from a single input.
-        size: If given, the inputs are images in 0..255 and are stretched to it.
-        limit: How many inputs make one pass of an endless pipeline.
-    """
-    endless = (
-        data.cardinality() == tf.data.INFINITE_CARDINALITY
-        if isinstance(data, tf.data.Dataset)
-        else data.num_batches is None
-    )
-    if endless and limit is None:
-        raise ValueError(f"{name} never ends: drop its `repeat()`, or pass `steps_per_epoch`")
-    stream = _batches(data, rank)
+        data: Yields inputs, tuples as Keras takes them, or dictionaries of `COLUMNS`.
+        name: What messages call it.
+        rank: The rank of one input, if known. It tells a batch from a single input.
 
-    def read() -> Domain:
-        labels: list[np.ndarray] = []
+    Attributes:
+        batch_size: The size of its first batch, or `None` if it is not batched.
+    """
+
+    def __init__(self, data: Any, name: str, rank: int | None) -> None:
+        self.data, self.name, self.batch_size = data, name, None
+        if isinstance(data, tf.data.Dataset):
+            self.length = int(data.cardinality())
+            first = next(iter(data), None) if _is_batched(data, rank) else None
+        elif isinstance(data, keras.utils.PyDataset):
+            self.length, first = data.num_batches or tf.data.INFINITE_CARDINALITY, data[0]
+        else:
+            self.length, first = tf.data.UNKNOWN_CARDINALITY, next(data, None)
+            self.data = data if first is None else itertools.chain([first], data)
+        if first is not None:
+            self.batch_size = len(_columns(first)["image"])
+
+    def read(self, size: Size | None, limit: int | None) -> Domain:
+        """Reads one pass or, where no end is in sight, the next `limit` rows.
+
+        If `size` is given, the inputs are images in 0..255 and are stretched to it.
+        """
+        if limit and self.length < 0:
+            return self._read_next(self._batches(), size, limit)
+        if self.length == tf.data.INFINITE_CARDINALITY:
+            raise ValueError(f"{self.name} never ends: drop its `repeat()`, or {_PASS_STEPS}")
+        domain = self._gather(self._batches() if self.length >= 0 else self._bounded(), size)
+        is_spent = isinstance(self.data, Iterator)
+        return domain if is_spent else replace(domain, reread=lambda: self.read(size, None))
+
+    def _read_next(self, batches: Iterator[Rows], size: Size | None, limit: int) -> Domain:
+        """As in Keras, each epoch goes on where the last one stopped."""
+        leftover: list[Rows] = []
+
+        def take(restart: bool) -> Iterator[Rows]:
+            nonlocal batches
+            wanted = limit
+            while wanted:
+                if (rows := leftover.pop() if leftover else next(batches, None)) is None:
+                    batches = self._batches()
+                    if not restart or (rows := next(batches, None)) is None:
+                        return
+                if len(rows["image"]) > wanted:
+                    leftover.append({key: column[wanted:] for key, column in rows.items()})
+                yield {key: column[:wanted] for key, column in rows.items()}
+                wanted -= min(wanted, len(rows["image"]))
+
+        def reread() -> Domain:
+            if len(domain := self._gather(take(restart=True), size)) < limit:
+                raise ValueError(f"{self.name} ran out of data: it needs {limit} rows an epoch")
+            return replace(domain, reread=reread, is_partial=True)
+
+        first = self._gather(take(restart=False), size)
+        return replace(first, reread=reread, is_partial=True) if len(first) == limit else first
+
+    def _bounded(self) -> Iterator[Rows]:
+        count = 0
+        for rows in self._batches():
+            count += len(rows["image"])
+            if count > min(MOST_ROWS, MOST_BYTES // rows["image"][0].nbytes):
+                raise ValueError(
+                    f"{self.name} is of unknown length, and has not ended after {count} rows: "
+                    f"state its length with `assert_cardinality`, or {_PASS_STEPS}"
+                )
+            yield rows
+
+    def _gather(self, batches: Iterator[Rows], size: Size | None) -> Domain:
+        pieces: dict[str, list[np.ndarray]] = defaultdict(list)
         extremes: list[Any] = []
 
         def inputs() -> Iterator[np.ndarray]:
-            count = 0
-            for batch, batch_labels in stream if endless else _batches(data, rank):
-                extremes.extend([batch.min(), batch.max()])
-                if batch_labels is not None:
-                    labels.append(batch_labels)
-                yield images.resize(batch, size, name) if size else batch
-                count += len(batch)
-                if endless and limit and count >= limit:
-                    return
+            for rows in batches:
+                for key in rows.keys() - {"image"}:
+                    pieces[key].append(rows[key])
+                if size:
+                    extremes.extend([rows["image"].min(), rows["image"].max()])
+                yield images.resize(rows["image"], size, self.name) if size else rows["image"]
 
         array = stack(inputs())
-        if size and extremes:
-            images.check_pixel_values(np.array(extremes), name)
-        names = getattr(data, "class_names", None)
-        domain = from_arrays(array, np.concatenate(labels) if labels else None, name, names)
-        return replace(domain, reread=read)
+        if extremes:
+            images.check_pixel_values(np.array(extremes), self.name)
+        columns = {key: np.concatenate(pieces[key]) for key in sorted(pieces)}
+        names = getattr(self.data, "class_names", None)
+        domain = from_arrays(array, columns.pop("label", None), self.name, names)
+        return domain.with_columns(**columns)
 
-    return read()
-
-
-def _batches(data: Any, rank: int | None) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-    if isinstance(data, keras.utils.PyDataset):
-        data.on_epoch_begin()
-        indices = itertools.count() if data.num_batches is None else range(data.num_batches)
-        elements = (data[index] for index in indices)
-    elif _batched(data, rank):
-        elements = data.as_numpy_iterator()
-    else:
-        same_shape = _unpack(data.element_spec)[0].shape.is_fully_defined()
-        elements = data.batch(256 if same_shape else 1).as_numpy_iterator()
-    for element in elements:
-        inputs, labels = _unpack(element)
-        yield np.asarray(inputs), None if labels is None else np.asarray(labels)
-    if isinstance(data, keras.utils.PyDataset):
-        data.on_epoch_end()
+    def _batches(self) -> Iterator[Rows]:
+        elements = data = self.data
+        if isinstance(data, keras.utils.PyDataset):
+            data.on_epoch_begin()
+            indices = itertools.count() if self.length < 0 else range(self.length)
+            elements = (data[index] for index in indices)
+        elif isinstance(data, tf.data.Dataset):
+            if not self.batch_size:
+                same_shape = _columns(data.element_spec)["image"].shape.is_fully_defined()
+                elements = data.batch(256 if same_shape else 1)
+            elements = elements.as_numpy_iterator()
+        for element in elements:
+            yield {key: np.asarray(column) for key, column in _columns(element).items()}
+        if isinstance(data, keras.utils.PyDataset):
+            data.on_epoch_end()
 
 
-def _unpack(element: Any) -> tuple[Any, Any]:
-    if isinstance(element, dict):
-        if "image" not in element:
-            raise ValueError(f"Expected an `image` among a dataset's keys. Found: {list(element)}")
-        return element["image"], element.get("label")
-    inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(element)
-    if weights is not None:
-        raise ValueError("A dataset's sample weights are not read: pass `class_weight` instead")
-    return inputs, labels
+_PASS_STEPS = "pass `steps_per_epoch` to `fit` (`steps` to `evaluate` or `predict`)"
 
 
-def _batched(data: tf.data.Dataset, rank: int | None) -> bool:
-    inputs, labels = _unpack(data.element_spec)
-    if inputs.shape.rank is None:  # As after `tf.py_function` or `decode_image`.
-        inputs, labels = _unpack(next(iter(data)))
-    shape = tuple(inputs.shape)
-    if labels is not None and labels.shape.rank == 0:
+def _columns(element: Any) -> dict[str, Any]:
+    if not isinstance(element, dict):
+        element = dict(zip(COLUMNS, keras.utils.unpack_x_y_sample_weight(element), strict=False))
+    if "image" not in element:
+        raise ValueError(f"Expected an `image` among a dataset's keys. Found: {list(element)}")
+    if isinstance(element["image"], dict | tuple):
+        raise ValueError("A dataset must yield one tensor of inputs, not a dictionary or a tuple")
+    return {key: element[key] for key in COLUMNS if element.get(key) is not None}
+
+
+def _is_batched(data: tf.data.Dataset, rank: int | None) -> bool:
+    columns = _columns(data.element_spec)
+    if columns["image"].shape.rank is None:  # As after `tf.py_function` or `decode_image`.
+        columns = _columns(next(iter(data)))
+    shape = tuple(columns["image"].shape)
+    if "label" in columns and columns["label"].shape.rank == 0:
         return False
     if rank == 3 and len(shape) == 3:  # One image with channels, or a batch of grey ones.
         return shape[0] is None and None not in shape[1:] and shape[-1] not in (1, 3, 4)

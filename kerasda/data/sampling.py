@@ -33,7 +33,7 @@ def shuffled(count: int, batch_size: int, seed: Sequence[int]) -> Sampler:
 def balanced(
     labels: np.ndarray, classes: np.ndarray, per_class: int, most_classes: int, seed: Sequence[int]
 ) -> Sampler:
-    """`per_class` consecutive rows for each of up to `most_classes` distinct `classes`.
+    """Draws `per_class` consecutive rows for each of up to `most_classes` distinct `classes`.
 
     Domains sampled with the same `classes` and `seed` get the same classes in each step.
     """
@@ -57,6 +57,6 @@ def in_order(count: int, batch_size: int) -> Sampler:
 
 
 def some_of_each(labels: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """The positions of up to `count` random rows of each class."""
+    """Returns the positions of up to `count` random rows of each class."""
     order = np.random.default_rng(seed).permutation(len(labels))
     return np.concatenate([order[labels[order] == each][:count] for each in np.unique(labels)])

@@ -1,3 +1,5 @@
+"""The rows that training steps are fed."""
+
 from dataclasses import dataclass
 
 import numpy as np
@@ -5,29 +7,28 @@ import numpy as np
 from kerasda.data import sampling
 
 Columns = dict[str, np.ndarray]
-"""Arrays with one row an input: `inputs` or the `trunk`'s outputs, `labels`, and a method's own."""
+"""Arrays with one row an input: `inputs` or the `trunk`'s outputs, `labels`, and any others."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Stream:
-    """One role's data, and the order in which steps get its rows."""
+    """One role's rows, and the order in which steps get them."""
 
     columns: Columns
     sampler: sampling.Sampler
 
-    def __len__(self) -> int:
-        return len(next(iter(self.columns.values())))
-
     def take(self, steps: range) -> Columns:
-        """Each column as `[steps, batch size, ...]`."""
-        rows = self.sampler(steps)
-        return {name: column[rows] for name, column in self.columns.items()}
+        """Returns each column as `[steps, batch size, ...]`."""
+        return self._rows(self.sampler(steps))
 
     def sample(self, count: int) -> Columns:
-        """The same `count` random rows every time, or all rows if there are no more."""
-        rows = np.random.default_rng(0).permutation(len(self))[:count]
-        return {name: column[rows] for name, column in self.columns.items()}
+        """Returns the same `count` random rows every time, or all rows if there are no more."""
+        length = len(next(iter(self.columns.values())))
+        return self._rows(np.random.default_rng(0).permutation(length)[:count])
+
+    def _rows(self, indices: np.ndarray) -> Columns:
+        return {name: column[indices] for name, column in self.columns.items()}
 
 
 Feed = dict[str, Stream]
-"""The streams of one `fit` by role: `source`, `target` and `target_labelled`."""
+"""The streams of one `fit` by role: `source`, `target`, `target_labelled` and a method's own."""

@@ -3,26 +3,23 @@
 from dataclasses import dataclass
 from typing import Any
 
-import keras
 import numpy as np
 
-from kerasda import backbones
 from kerasda.data import Domain, images
-from kerasda.data.conversion import as_domain
+from kerasda.data.conversion import as_domain, opened
 from kerasda.data.ranges import LUMA, PIXELS, Range, guess_range
 from kerasda.data.storage import slices, stack
-from kerasda.graph import shape_of
 from kerasda.types import Shape
 
 DEFAULT_SIDE = 224  # For image files, when a backbone takes any size.
 
 
-@dataclass
+@dataclass(frozen=True)
 class InputFormat:
     """What a backbone takes.
 
     Attributes:
-        shape: Of one input; `None`, or with `None` in it, where the backbone does not say.
+        shape: The shape of one input. It is or holds `None` where the backbone does not say.
         value_range: What black and white are, if the inputs are images and it is known.
         named: Whether it is one of our backbones, which take any image and resize it.
     """
@@ -31,13 +28,6 @@ class InputFormat:
     value_range: Range | None
     named: bool
 
-    @classmethod
-    def of(
-        cls, backbone: keras.Model, shape: Shape | None, value_range: Range | None
-    ) -> "InputFormat":
-        named = backbones.preset_of(backbone) is not None
-        return cls(shape or shape_of(backbone), PIXELS if named else value_range, named)
-
     @property
     def rank(self) -> int | None:
         return None if self.shape is None else len(self.shape)
@@ -45,6 +35,14 @@ class InputFormat:
     def domain(self, data: Any, name: str, limit: int | None = None) -> Domain:
         size = self.shape[:2] if self.named and self.shape else None
         return as_domain(data, name, self.rank, size, limit)
+
+    def domain_in_batches(
+        self, data: Any, name: str, size: int | None, steps: int | None, default_size: int = 32
+    ) -> tuple[Domain, int]:
+        """Reads enough for `steps` batches, and returns their size: a dataset's own by default."""
+        data = opened(data, name, self.rank)
+        size = size or getattr(data, "batch_size", None) or default_size
+        return self.domain(data, name, steps and steps * size), size
 
     def arrays(self, domain: Domain) -> np.ndarray:
         if self.named or isinstance(domain.inputs, list):

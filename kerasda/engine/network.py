@@ -1,10 +1,11 @@
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
-from keras import ops
+from keras import activations, layers, ops
 
 from kerasda import graph
 from kerasda.data.storage import stack
@@ -12,26 +13,25 @@ from kerasda.engine import replicas
 from kerasda.graph import kernels
 from kerasda.losses.common import as_rows
 from kerasda.progress import track
-from kerasda.types import Shape, Tensor, View
+from kerasda.tasks import Task
+from kerasda.types import Batch, Shape, Tensor, View
 
-PASS_VALUES = 2**20  # Of input to one inference pass; more would fall out of a CPU's cache.
+PASS_VALUES = 2**20  # More input than this to one inference pass would fall out of a CPU's cache.
 
 
 class Network:
     """A backbone and a head, run as one, with their activations by name.
 
     Every network has `features` (the backbone's output), `bottleneck` (the classifier's input),
-    `logits` and `outputs`. The frozen start of the backbone is its `trunk`, which
-    can be run once for all epochs.
-
-    It is no Keras object and owns no weights, so it is never saved or exported.
+    `logits` and `outputs`. The frozen start of the backbone is its `trunk`, which can be run once
+    for all epochs. It is no Keras object and owns no weights, so it is never saved or exported.
 
     Args:
-        backbone: Maps inputs to features.
-        head: Maps features to probabilities, or to numbers if not `classifies`.
-        input_shape: With the batch axis.
+        backbone: A model from inputs to features.
+        head: A model from features to the task's outputs.
+        input_shape: The shape of a batch of inputs.
+        task: What the head predicts.
         layer_names: More layers of the backbone or the head whose outputs are wanted.
-        classifies: Whether the outputs are class probabilities.
     """
 
     def __init__(
@@ -39,31 +39,24 @@ class Network:
         backbone: keras.Model,
         head: keras.Model,
         input_shape: Shape,
+        task: Task,
         layer_names: Collection[str] = (),
-        classifies: bool = True,
     ) -> None:
-        self.backbone, self.head, self.classifies = backbone, head, classifies
-        inputs = keras.Input(input_shape[1:], dtype=input_dtype(backbone))
-        backbone_calls = graph.trace(backbone, inputs)
-        head_calls = graph.trace(head, backbone_calls[-1].output)
-        outputs = head_calls[-1].output
-        if classifies and isinstance(head_calls[-1].layer, keras.layers.Softmax):
+        self.backbone, self.head, self.task = backbone, head, task
+        self.inputs = keras.Input(input_shape[1:], dtype=graph.input_dtype(backbone))
+        backbone_calls = graph.trace(backbone, self.inputs)
+        head_calls = graph.trace(head, features := backbone_calls[-1].output)
+        logits = head_calls[-1].output
+        if task.num_classes and isinstance(head_calls[-1].layer, layers.Softmax):
             (logits,) = head_calls[-1].inputs
-        elif classifies:
-            head_calls.append(graph.Call(_logits, (outputs,), {}, logits := _logits(outputs)))
-        else:
-            logits = outputs
+        elif task.num_classes:
+            head_calls.append(_logits_call(head_calls))
+            logits = head_calls[-1].output
         self.calls = backbone_calls + head_calls
         classifier = graph.last_weighted(head_calls)
         self.classifier = classifier.layer
-        self.tensors = {
-            "features": backbone_calls[-1].output,
-            "bottleneck": classifier.inputs[0],
-            "logits": logits,
-        }
-        by_name = {
-            call.layer.name: call.output for call in self.calls if hasattr(call.layer, "name")
-        }
+        self.tensors = {"features": features, "bottleneck": classifier.inputs[0], "logits": logits}
+        by_name = {c.layer.name: c.output for c in self.calls if hasattr(c.layer, "name")}
         for name in sorted(set(layer_names) - {*self.tensors, "outputs"}):
             if name not in by_name:
                 raise ValueError(
@@ -72,42 +65,54 @@ class Network:
                 )
             self.tensors[name] = by_name[name]
         self.shapes = {name: x.shape for name, x in self.tensors.items()}
+        formats = {getattr(call.layer, "data_format", None) for call in backbone_calls}
+        if "channels_first" in formats and max(map(len, self.shapes.values())) > 2:
+            raise ValueError(
+                "A backbone's feature maps must be channels_last: pool or permute them"
+            )
         self.shapes |= {"inputs": input_shape, "outputs": self.shapes["logits"]}
-        self.inputs = inputs
         self._in_backbone = {id(call.output) for call in backbone_calls}
         self.trunk_output = graph.frozen_end(backbone_calls, self.tensors.values())
         self._traced: dict[Hashable, Any] = {}
 
-    def __call__(self, *views: View, training: bool = True) -> None:
-        """Runs the views in one pass and adds its activations to each.
+    def __call__(self, batch: Batch, training: bool = True) -> Batch:
+        """Runs all views in one pass, and returns copies that also hold their activations.
 
         A view holds either `inputs` or, from the cache, the `trunk`'s outputs.
         """
-        key = "trunk" if "trunk" in views[0] else "inputs"
-        x = ops.concatenate([view[key] for view in views]) if len(views) > 1 else views[0][key]
-        boundaries = np.cumsum([view[key].shape[0] for view in views[:-1]]).tolist()
+        key = "trunk" if "trunk" in next(iter(batch.values())) else "inputs"
+        *others, last = rows = [view[key] for view in batch.values()]
+        boundaries = np.cumsum([x.shape[0] for x in others]).tolist()
         compute = self._compute_sharded if training and replicas.count() > 1 else self.compute
-        for name, tensor in compute(key, x, self.tensors, training).items():
-            parts = ops.split(tensor, boundaries) if boundaries else [tensor]
-            for view, part in zip(views, parts, strict=True):
-                view[name] = part
-        for view in views:
-            view["logits"] = ops.cast(view["logits"], "float32")
-            view["outputs"] = ops.softmax(view["logits"]) if self.classifies else view["logits"]
+        values = compute(key, ops.concatenate(rows) if others else last, self.tensors, training)
+        parts = {name: ops.split(x, boundaries) if others else [x] for name, x in values.items()}
+        return {
+            role: self.with_logits(view | {n: x[at] for n, x in parts.items()}, parts["logits"][at])
+            for at, (role, view) in enumerate(batch.items())
+        }
+
+    def forward(self, view: View, training: bool = True) -> View:
+        """Runs a single view."""
+        return self({"view": view}, training)["view"]
+
+    def with_logits(self, view: View, logits: Tensor) -> View:
+        """Returns a copy of a view with these logits and the outputs that follow from them."""
+        logits = ops.cast(logits, "float32")
+        return view | {"logits": logits, "outputs": self.task.outputs(logits)}
 
     @property
     def weights(self) -> list[keras.Variable]:
-        """Those that are trainable."""
+        """Lists the trainable weights."""
         return self.backbone.trainable_weights + self.head.trainable_weights
 
     @property
     def encoder_weights(self) -> list[keras.Variable]:
-        """The trainable weights below the classifier."""
+        """Lists the trainable weights below the classifier."""
         classifier = {id(weight) for weight in self.classifier.weights}
         return [weight for weight in self.weights if id(weight) not in classifier]
 
     def compute(self, given: str, value: Tensor, wanted: Any, training: Any = False) -> Any:
-        """Any symbolic tensors' values, from the value of `inputs`, `trunk` or an activation."""
+        """Computes symbolic tensors from the value of `inputs`, `trunk` or an activation."""
         if given == "inputs":
             value = ops.cast(value, self.inputs.dtype)
             if self.trunk_output is None:
@@ -126,7 +131,7 @@ class Network:
 
     def _replay(self, start: Tensor, value: Tensor, wanted: Any, training: Any) -> Any:
         calls = graph.between(self.calls, start, wanted, training)
-        if not keras.backend.is_keras_tensor(value):
+        if not (keras.backend.is_keras_tensor(value) or tf.config.get_visible_devices("GPU")):
             calls = kernels.substitute(calls, keras.tree.flatten(wanted))
         return graph.replay(calls, start, value, wanted)
 
@@ -137,23 +142,23 @@ class Network:
         def trunk(x: Tensor) -> Tensor:
             return ops.cast(self.compute("inputs", x, self.trunk_output), "float32")
 
-        outputs = map(np.asarray, self.passes("trunk", trunk, inputs))
+        outputs = map(np.asarray, self.map_batches("trunk", trunk, inputs))
         return stack(track(outputs, len(inputs), f"Features of {name}"))
 
     def infer(self, columns: dict[str, np.ndarray], names: Sequence[str]) -> list[np.ndarray]:
-        """Some activations for all rows of a domain, in inference mode, a vector a row."""
+        """Returns some activations for all rows, in inference mode, as one vector a row."""
         key = "trunk" if "trunk" in columns else "inputs"
 
         def activations(x: Tensor) -> list[Tensor]:
-            self(view := {key: x}, training=False)
+            view = self.forward({key: x}, training=False)
             return [as_rows(view[name]) for name in names]
 
-        chunks = self.passes((key, *names), activations, columns[key])
+        chunks = self.map_batches((key, *names), activations, columns[key])
         widths = [as_rows(ops.zeros((1, *self.shapes[name][1:]))).shape[1] for name in names]
         table = stack(np.concatenate(chunk, axis=1) for chunk in chunks)
         return np.split(table, np.cumsum(widths)[:-1], axis=1)
 
-    def passes(
+    def map_batches(
         self, name: Hashable, function: Callable[[Tensor], Any], rows: np.ndarray, least: int = 8
     ) -> Iterator[Any]:
         """Maps a function over batches of rows. It is traced once for each `name`."""
@@ -166,12 +171,32 @@ class Network:
             yield self._traced[name, spec](tf.constant(batch))
 
 
-def input_dtype(model: keras.Model) -> str:
-    """Token ids stay integers; everything else goes in as float32."""
-    inputs = getattr(model, "inputs", None)
-    return inputs[0].dtype if inputs and inputs[0].dtype.startswith("int") else "float32"
+def _logits_call(head_calls: list[graph.Call]) -> graph.Call:
+    """Finds centred logits for a head whose softmax is not a layer of its own.
+
+    They are read from before the softmax where that is possible, since a probability that has
+    underflowed to zero has no gradient.
+    """
+    last = head_calls[-1]
+    layer, given = last.layer, last.inputs[0]
+    is_plain = getattr(layer, "activation", None) is activations.softmax
+    if is_plain and type(layer) is layers.Activation:
+        function: Callable[[Tensor], Tensor] = _centred
+    elif is_plain and type(layer) is layers.Dense and not layer.activity_regularizer:
+        function = partial(_dense_logits, layer)
+    else:
+        function, given = _logarithms, last.output
+    return graph.Call(function, (given,), {}, keras.KerasTensor(last.output.shape))
 
 
-def _logits(probabilities: Tensor) -> Tensor:
-    logarithms = ops.log(ops.cast(probabilities, "float32") + 1e-30)
-    return logarithms - ops.mean(logarithms, axis=-1, keepdims=True)
+def _centred(logits: Tensor) -> Tensor:
+    return logits - ops.mean(logits, axis=-1, keepdims=True)
+
+
+def _dense_logits(layer: layers.Dense, x: Tensor) -> Tensor:
+    logits = ops.matmul(ops.cast(x, "float32"), layer.kernel)
+    return _centred(logits + layer.bias if layer.use_bias else logits)
+
+
+def _logarithms(probabilities: Tensor) -> Tensor:
+    return _centred(ops.log(ops.cast(probabilities, "float32") + 1e-30))

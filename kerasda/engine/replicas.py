@@ -20,8 +20,13 @@ from kerasda.types import Tensor
 
 
 def default_strategy() -> tf.distribute.Strategy:
-    """The cluster in `TF_CONFIG`, else all local GPUs. Call it before TensorFlow does any work."""
+    """Uses the cluster in `TF_CONFIG`, or else all local GPUs. Call it before any other work."""
     if os.environ.get("TF_CONFIG"):
+        role = tf.distribute.cluster_resolver.TFConfigClusterResolver().task_type
+        if role not in (None, "chief", "worker"):
+            raise ValueError(
+                f"TF_CONFIG makes this task a {role!r}; only a chief and workers train"
+            )
         return tf.distribute.MultiWorkerMirroredStrategy()
     if len(tf.config.list_physical_devices("GPU")) > 1:
         return tf.distribute.MirroredStrategy()
@@ -29,7 +34,7 @@ def default_strategy() -> tf.distribute.Strategy:
 
 
 def in_scope(method: Callable[..., Any]) -> Any:
-    """Parts are built on first use, which must happen under the strategy that made the model."""
+    """Runs a model's method under the strategy that made it, as it may build parts."""
 
     @functools.wraps(method)
     def scoped(model: keras.Model, *args: Any, **kwargs: Any) -> Any:
@@ -40,16 +45,21 @@ def in_scope(method: Callable[..., Any]) -> Any:
 
 
 def is_chief(strategy: tf.distribute.Strategy) -> bool:
-    """Whether this process is the one that writes results."""
-    return not _has_workers(strategy) or bool(strategy.extended.should_checkpoint)
+    """Says whether this process is the one that writes results."""
+    if not _has_workers(strategy):
+        return True
+    return (
+        strategy.cluster_resolver.task_type != "evaluator" and strategy.extended.should_checkpoint
+    )
 
 
 def count() -> int:
+    """Returns how many replicas share each step."""
     return tf.distribute.get_strategy().num_replicas_in_sync
 
 
 def shard(rows: Tensor) -> Tensor:
-    """This replica's rows. They are interleaved, so that it gets its part of each domain."""
+    """Returns this replica's rows. They are interleaved, so that it gets a part of each domain."""
     if count() == 1:
         return rows
     return rows[tf.distribute.get_replica_context().replica_id_in_sync_group :: count()]
@@ -81,7 +91,7 @@ def replicated(model: keras.Model, step: Callable[[Any], Any]) -> Callable[[Any]
 
 @contextmanager
 def synchronized(*backbones: keras.Model) -> Iterator[None]:
-    """Meanwhile, their batch normalization takes its statistics from all shards."""
+    """Makes the backbones' batch normalization take its statistics from all shards."""
     switched = [
         layer
         for layer in keras.tree.flatten([graph.all_layers(each) for each in backbones])
@@ -98,7 +108,7 @@ def synchronized(*backbones: keras.Model) -> Iterator[None]:
             layer.synchronized = False
 
 
-def alone(work: Callable[[], Any]) -> Any:
+def outside_strategy(work: Callable[[], Any]) -> Any:
     """Runs work outside of any strategy: a scope holds only for the thread that entered it."""
     if not tf.distribute.has_strategy():
         return work()
@@ -106,8 +116,8 @@ def alone(work: Callable[[], Any]) -> Any:
         return pool.submit(work).result()
 
 
-def chiefs(value: int) -> int:
-    """The chief's value, on every worker: a new variable is broadcast from there."""
+def from_chief(value: int) -> int:
+    """Returns the chief's value on every worker: a new variable is broadcast from there."""
     strategy = tf.distribute.get_strategy()
     return int(tf.Variable(int(value), dtype="int64").numpy()) if _has_workers(strategy) else value
 

@@ -16,7 +16,7 @@ class Position(NamedTuple):
 
 
 class Schedule(keras.layers.Layer):
-    """Where training stands. All of it is in variables, so it compiles, saves and resumes.
+    """Says where training stands. All of it is in variables, so it compiles, saves and resumes.
 
     Attributes:
         step: How many steps the model has taken in all.
@@ -47,11 +47,11 @@ class Schedule(keras.layers.Layer):
             self.adaptation_step.assign(int(warmup * (total - done)))
 
     def ramp(self) -> Tensor:
-        """`2 / (1 + exp(-10 p)) - 1`, where `p` goes from 0 to 1 while the model adapts."""
+        """Returns `2 / (1 + exp(-10 p)) - 1`, where `p` goes from 0 to 1 during adaptation."""
         return ops.tanh(5 * self._between(self.adaptation_step, self.last_step))
 
     def annealing(self) -> Tensor:
-        """A half cosine from 1 to 0 over the warm-up, and again over the rest of this `fit`."""
+        """Falls from 1 to 0 as a cosine over the warm-up, and again over the rest of this `fit`."""
         progress = ops.where(
             self.step < self.adaptation_step,
             self._between(0, self.adaptation_step),

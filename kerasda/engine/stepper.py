@@ -1,19 +1,15 @@
 """Compiles a model's `train_step` for its devices, and runs many steps in one call."""
 
-from __future__ import annotations
-
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from kerasda.engine import replicas
 from kerasda.engine.feed import Columns
-from kerasda.types import Batch, Tensor
-
-if TYPE_CHECKING:
-    from kerasda.methods import Method
+from kerasda.engine.protocols import Trainable
+from kerasda.types import Batch, Reading, Tensor
 
 FEWEST_STEPS_TO_COMPILE = 1000  # On a CPU it takes about a second, and saves a millisecond a step.
 SLOW_OR_OPAQUE = re.compile("Conv|Pool|While|If$|Call$")
@@ -25,31 +21,36 @@ class Stepper:
     Args:
         model: The method being trained.
         example: Arrays of the shapes and types that it will be called with.
-        total_steps: Of the whole `fit`, which decides whether compiling for a CPU pays.
+        total_steps: The length of the whole `fit`, which decides whether compiling for a CPU pays.
     """
 
-    def __init__(self, model: Method, example: dict[str, Columns], total_steps: int = 0) -> None:
+    def __init__(self, model: Trainable, example: dict[str, Columns], total_steps: int = 0) -> None:
         signature = keras.tree.map_structure(
             lambda array: tf.TensorSpec((None, *array.shape[1:]), array.dtype), example
         )
         self.step = replicas.replicated(model, model.train_step)
-        if total_steps >= FEWEST_STEPS_TO_COMPILE and _leaves_the_choice(model):
+        if total_steps >= FEWEST_STEPS_TO_COMPILE and _user_left_xla_open(model):
             first = keras.tree.map_structure(lambda array: tf.constant(array[0]), example)
             self.step = _compiled_if_dense(self.step, first)
-        self.log_names: list[str] = []
+        self.term_names: list[str] = []
+        self.reading_names: list[str] = []
         traced = tf.function(self._run, autograph=False).get_concrete_function(signature)
         self.run = self._run if model.run_eagerly else traced
 
     def __call__(self, batches: dict[str, Columns]) -> dict[str, float]:
-        """Returns the sum of each loss term over the steps."""
+        """Returns the sum of each loss term and reading over the steps."""
         terms = self.run(keras.tree.map_structure(tf.constant, batches)).numpy()
-        return dict(zip(self.log_names, terms.sum(axis=0).tolist(), strict=True))
+        return dict(
+            zip(self.term_names + self.reading_names, terms.sum(axis=0).tolist(), strict=True)
+        )
 
     def _run(self, batches: Batch) -> Tensor:
         def step(batch: Batch) -> Tensor:
             terms = self.step(batch)
-            self.log_names = list(terms)
-            return tf.stack(list(terms.values()))
+            self.reading_names = [name for name in terms if isinstance(terms[name], Reading)]
+            self.term_names = [name for name in terms if name not in self.reading_names]
+            ordered = [terms[name] for name in self.term_names + self.reading_names]
+            return tf.stack(keras.tree.flatten(ordered))
 
         def body(index: Tensor, terms: tf.TensorArray) -> tuple[Tensor, tf.TensorArray]:
             batch = keras.tree.map_structure(lambda x: x[index], batches)
@@ -61,9 +62,9 @@ class Stepper:
         return terms.stack()
 
 
-def _leaves_the_choice(model: Method) -> bool:
+def _user_left_xla_open(model: Trainable) -> bool:
     is_settled = model.jit_compile or model.run_eagerly or tf.distribute.has_strategy()
-    return model.compiled_with["jit_compile"] == "auto" and not is_settled
+    return model.compiled_with.jit_compile == "auto" and not is_settled
 
 
 def _compiled_if_dense(step: Any, batch: Batch) -> Any:

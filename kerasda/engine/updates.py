@@ -30,6 +30,6 @@ def apply_scaled(
 
 
 def follow_learning_rate(follower: keras.Optimizer, leader: keras.Optimizer) -> None:
-    """A schedule needs no following, as each optimizer has its own copy."""
+    """Copies a plain learning rate. Of a schedule, each optimizer has a copy of its own."""
     if follower is not leader and isinstance(leader.learning_rate, keras.Variable):
         follower.learning_rate.assign(leader.learning_rate.value)

@@ -1,7 +1,15 @@
 """Reads and rewrites the graphs of Keras models."""
 
 from kerasda.graph.calls import Call, between, frozen_end, last_weighted, replay, trace
-from kerasda.graph.models import all_layers, clone, input_dtype, shape_of, sorted_by_part
+from kerasda.graph.models import (
+    all_layers,
+    clone,
+    input_dtype,
+    parts_by_name,
+    require_supported_keras,
+    shape_of,
+    sorted_by_part,
+)
 
 __all__ = [
     "Call",
@@ -11,7 +19,9 @@ __all__ = [
     "frozen_end",
     "input_dtype",
     "last_weighted",
+    "parts_by_name",
     "replay",
+    "require_supported_keras",
     "shape_of",
     "sorted_by_part",
     "trace",

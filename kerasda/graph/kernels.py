@@ -16,7 +16,7 @@ from kerasda.types import Tensor
 
 
 def substitute(calls: list[Call], wanted: list[Tensor]) -> list[Call]:
-    """Equivalent calls that make fewer passes over their activations."""
+    """Returns equivalent calls that make fewer passes over their activations."""
     uses = Counter(map(id, [*wanted, *(x for call in calls for x in call.inputs)]))
     faster: list[Call] = []
     for call in calls:
@@ -75,7 +75,7 @@ def _is_pointwise(call: Call) -> bool:
 
 
 def _normalize(layer: layers.BatchNormalization, x: Tensor) -> Tensor:
-    """One operation each way, where Keras makes about twenty passes over `x`."""
+    """Takes one operation each way, where Keras makes about twenty passes over `x`."""
     y, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(x, *_affine(layer), epsilon=layer.epsilon)
     count = ops.cast(ops.size(x) // x.shape[-1], "float32")
     for moving, value in (
@@ -99,7 +99,7 @@ def _convolve_folded(layer: Any, norm: layers.BatchNormalization, x: Tensor) -> 
 
 
 def _multiply(layer: layers.Conv2D, x: Tensor) -> Tensor:
-    """As a matrix product, whose gradients a CPU computes up to twice as fast."""
+    """Convolves by a matrix product, whose gradients a CPU computes up to twice as fast."""
     rows = ops.reshape(ops.cast(x, "float32"), (-1, x.shape[-1]))
     y = rows @ ops.reshape(layer.kernel, (-1, layer.filters))
     y = tf.nn.bias_add(y, layer.bias.value) if layer.use_bias else y
@@ -107,7 +107,7 @@ def _multiply(layer: layers.Conv2D, x: Tensor) -> Tensor:
 
 
 def frozen_affine(layer: layers.BatchNormalization) -> tuple[Tensor, Tensor]:
-    """The factor and the offset of each channel, outside of training."""
+    """Computes the factor and the offset of each channel, outside of training."""
     scale, offset = _affine(layer)
     scale /= ops.sqrt(layer.moving_variance + layer.epsilon)
     return scale, offset - scale * layer.moving_mean

@@ -7,6 +7,17 @@ import keras
 from kerasda.types import Shape
 
 
+def require_supported_keras() -> None:
+    """Refuses the settings of Keras under which results would be wrong or errors obscure."""
+    if (backend := keras.backend.backend()) != "tensorflow":
+        raise RuntimeError(f"kerasda needs KERAS_BACKEND=tensorflow, but Keras runs on {backend}")
+    if keras.config.image_data_format() != "channels_last":
+        raise ValueError(
+            "kerasda needs images as (height, width, channels), but Keras is set to "
+            '"channels_first": call `keras.config.set_image_data_format("channels_last")`'
+        )
+
+
 def shape_of(model: keras.Model) -> Shape | None:
     """Returns the shape of one input, or `None` if the model does not declare it."""
     inputs = getattr(model, "inputs", None)
@@ -48,11 +59,13 @@ def clone(model: keras.Model, shared: keras.Layer | None = None, **changes: Any)
     return clone_layer(model)
 
 
-def sorted_by_part(model: keras.Model, variables: list[keras.Variable]) -> list[keras.Variable]:
-    """Sorts variables by the name of the model's attribute that holds them.
+def parts_by_name(model: keras.Model, parts: list[keras.Layer]) -> list[keras.Layer]:
+    """Sorts layers by the attribute that holds them. Keras' own order changes with loading."""
+    names = {id(part): name for name, part in vars(model).items()}
+    return sorted(parts, key=lambda part: names.get(id(part), ""))
 
-    Keras lists them in the order of their creation, which differs once a model has been loaded.
-    """
-    parts = [part for _, part in sorted(vars(model).items()) if isinstance(part, keras.Layer)]
-    places = {id(each): at for at, part in enumerate(parts) for each in part.variables}
+
+def sorted_by_part(model: keras.Model, variables: list[keras.Variable]) -> list[keras.Variable]:
+    """Sorts variables as `model.layers` lists the parts that hold them."""
+    places = {id(each): at for at, part in enumerate(model.layers) for each in part.variables}
     return sorted(variables, key=lambda variable: places.get(id(variable), -1))

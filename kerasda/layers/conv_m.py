@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import keras
@@ -17,10 +18,10 @@ class ConvM(keras.layers.Layer):
 
     Args:
         regular: The three layers' filters in the regular branch.
-        dilated: Likewise in the dilated branch.
-        transposed: Likewise in the transposed branch.
+        dilated: The three layers' filters in the dilated branch.
+        transposed: The three layers' filters in the transposed branch.
         groups: How many groups each 3x3 layer has. It must divide all the filters.
-        dilation_rate: Of the dilated branch.
+        dilation_rate: The dilated branch's rate.
         dropout: The rate of dropout on the output.
 
     Example:
@@ -71,17 +72,17 @@ class ConvM(keras.layers.Layer):
         return self.dropout(self.convolve(inputs, self.kernels), training=training)
 
     def convolve(self, inputs: Tensor, kernels: Sequence[Sequence[Tensor]]) -> Tensor:
-        """The three branches, given the three kernels of each."""
-        outputs = []
+        """Computes the three branches, given the three kernels of each."""
+        outputs, convolve = [], partial(ops.conv, data_format="channels_last")
         for branch, (pointwise, *grouped) in zip(self.filters, kernels, strict=True):
             rate = self.dilation_rate if branch == "dilated" else 1
             # Slices, since TensorFlow's grouped convolution is slow on a CPU and does not export.
-            groups = ops.split(ops.relu(ops.conv(inputs, pointwise)), self.groups, axis=-1)
+            groups = ops.split(ops.relu(convolve(inputs, pointwise)), self.groups, axis=-1)
             for kernel in grouped:
                 if branch == "transposed":  # At stride 1, a convolution with the kernel flipped.
                     kernel = ops.flip(kernel, axis=(0, 1))
                 groups = [
-                    ops.relu(ops.conv(group, part, padding="same", dilation_rate=rate))
+                    ops.relu(convolve(group, part, padding="same", dilation_rate=rate))
                     for group, part in zip(groups, ops.split(kernel, self.groups, -1), strict=True)
                 ]
             outputs += groups

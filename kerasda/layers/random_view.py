@@ -3,12 +3,12 @@ from typing import Any
 import keras
 from keras import ops
 
-from kerasda.layers.resampling import interpolation, pixel_centres
+from kerasda.layers.resampling import interpolation, pixel_centres, sample_rows
 from kerasda.types import Shape, Tensor
 
-MOTTLE_CELLS = 12  # Along each side.
+MOTTLE_CELLS = 12  # There are this many along each side.
 MOTTLE_DEPTH = 0.6
-STROKE_CHANGE = 2.0  # Of the logarithm of the power to which brightness is raised.
+STROKE_CHANGE = 2.0  # The logarithm of the power to which brightness is raised.
 
 
 @keras.saving.register_keras_serializable(package="kerasda")
@@ -18,11 +18,11 @@ class RandomView(keras.layers.Layer):
     Every size is the largest change in either direction; each image gets its own.
 
     Args:
-        zoom: Of the logarithm of the magnification. Half as much again stretches each axis.
-        shift: As a share of the side.
+        zoom: The logarithm of the magnification. Half as much again stretches each axis.
+        shift: The displacement, as a share of the side.
         shear: The horizontal displacement per unit of height.
         flip: Whether to mirror half of the images.
-        colour: Of each channel's gain and offset, as a share of the full range.
+        colour: Each channel's gain and offset, as a share of the full range.
         repaint: The chance that black and white become two random, mottled colours, and strokes
             grow or shrink. For symbols, which keep their meaning in any ink on any ground.
 
@@ -54,9 +54,10 @@ class RandomView(keras.layers.Layer):
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         if not training:
             return inputs
+        inputs = ops.cast(inputs, "float32")  # Half precision cannot tell the pixels apart.
         count, height, width, channels = ops.shape(inputs)
         zoom, stretch, down, right, shear, mirror, chance = ops.unstack(self._draw(7, count, 1))
-        rows, columns = (pixel_centres(side, self.compute_dtype) for side in (height, width))
+        rows, columns = (pixel_centres(side) for side in (height, width))
         rows = rows * ops.exp(self.zoom * (zoom + stretch / 2)) + self.shift * down
         columns = columns * ops.exp(self.zoom * (zoom - stretch / 2)) + self.shift * right
         if self.flip:
@@ -64,7 +65,7 @@ class RandomView(keras.layers.Layer):
         images = ops.einsum("nyh,nhwc->nywc", interpolation(rows, height), inputs)
         if self.shear:
             columns = columns[:, None] + (self.shear * shear * rows)[..., None]
-            images = ops.einsum("nyxw,nywc->nyxc", interpolation(columns, width), images)
+            images = sample_rows(images, columns)
         else:
             images = ops.einsum("nxw,nywc->nyxc", interpolation(columns, width), images)
         if self.repaint:
@@ -73,13 +74,12 @@ class RandomView(keras.layers.Layer):
         if self.colour:
             gain, offset = ops.unstack(self.colour * self._draw(2, count, 1, 1, channels))
             images = ops.clip((images - 128) * (1 + gain) + 128 * (1 + offset), 0, 255)
-        return images
+        return ops.cast(images, self.compute_dtype)
 
     def _repainted(self, images: Tensor) -> Tensor:
         count, height, width, channels = ops.shape(images)
         rows, columns = (
-            interpolation(pixel_centres(side, self.compute_dtype), MOTTLE_CELLS)
-            for side in (height, width)
+            interpolation(pixel_centres(side), MOTTLE_CELLS) for side in (height, width)
         )
         cells = self._draw(count, MOTTLE_CELLS, MOTTLE_CELLS) * self._draw(count, 1, 1)
         mottle = ops.matmul(ops.matmul(rows, cells), ops.transpose(columns))[..., None]
@@ -90,7 +90,7 @@ class RandomView(keras.layers.Layer):
         return ops.clip(128 + 128 * painted, 0, 255)
 
     def _draw(self, *shape: Any) -> Tensor:
-        return keras.random.uniform(shape, -1, 1, self.compute_dtype, self.seed_generator)
+        return keras.random.uniform(shape, -1, 1, "float32", self.seed_generator)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

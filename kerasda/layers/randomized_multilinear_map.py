@@ -25,7 +25,7 @@ class RandomizedMultilinearMap(keras.layers.Layer):
 
     Args:
         units: The width of the output.
-        distribution: Of the matrices' entries: `"gaussian"`, `"bernoulli"` or `"uniform"`.
+        distribution: How entries are drawn: `"gaussian"`, `"bernoulli"` or `"uniform"`.
         seed: Makes the matrices repeatable.
 
     Example:

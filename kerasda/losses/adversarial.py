@@ -12,7 +12,7 @@ def domain_crossentropy(
     source_weights: Tensor = None,
     target_weights: Tensor = None,
 ) -> Tensor:
-    """Binary cross-entropy with the source as class 1. Each domain counts for half.
+    """Computes binary cross-entropy with the source as class 1. Each domain counts for half.
 
     The logits are `[n, 1]` and `[m, 1]`; weights, if any, are `[n]` and `[m]` and are normalized
     within each domain.
@@ -29,7 +29,7 @@ def domain_crossentropy(
 
 
 def domain_confusion(source_logits: Tensor, target_logits: Tensor) -> Tensor:
-    """Cross-entropy against even odds for every input. Its least value is `log 2`."""
+    """Computes cross-entropy against even odds for every input. Its least value is `log 2`."""
     return (
         domain_crossentropy(source_logits, target_logits)
         + domain_crossentropy(target_logits, source_logits)
@@ -43,7 +43,7 @@ def margin_disparity(
     target_rival_logits: Tensor,
     margin: float = 4.0,
 ) -> Tensor:
-    """Low when a rival classifier agrees with the main one on the source but not on the target.
+    """Rewards a rival classifier for agreeing with the main one on the source, not the target.
 
     With `p` the rival's probability for the main classifier's choice:
     `margin * mean_source(-log p) + mean_target(-log(1 - p))`.

@@ -8,18 +8,18 @@ EPSILON = 1e-8
 
 
 def as_rows(x: Tensor) -> Tensor:
-    """One float32 vector an input: feature maps and token sequences are averaged over positions."""
+    """Returns one float32 vector an input. Feature maps and tokens are averaged over positions."""
     x = ops.cast(x, "float32")
     return ops.mean(x, axis=tuple(range(1, ops.ndim(x) - 1))) if ops.ndim(x) > 2 else x
 
 
 def gram(x: Tensor, y: Tensor | None = None) -> Tensor:
-    """The dot product of each row of `x` with each row of `y`, by default `x` itself."""
+    """Computes the dot product of each row of `x` with each row of `y`, by default `x` itself."""
     return ops.matmul(x, ops.swapaxes(x if y is None else y, -1, -2))
 
 
 def unit_scale(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """Both domains' rows, divided by the one number that makes their mean variance 1.
+    """Divides both domains' rows by the one number that makes their mean variance 1.
 
     Each domain's variance is about its own mean, or moving the two apart would shrink both.
     """

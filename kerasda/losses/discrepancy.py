@@ -12,12 +12,12 @@ BANDWIDTHS = (0.25, 0.5, 1.0, 2.0, 4.0)
 
 
 def linear_mmd(source: Tensor, target: Tensor) -> Tensor:
-    """`||mean(source) - mean(target)||^2`."""
+    """Computes `||mean(source) - mean(target)||^2`."""
     return ops.sum(ops.square(ops.mean(as_rows(source), 0) - ops.mean(as_rows(target), 0)))
 
 
 def mmd(source: Tensor, target: Tensor, bandwidths: Sequence[float] = BANDWIDTHS) -> Tensor:
-    """The unbiased squared MMD under a sum of Gaussian kernels. It can be slightly negative.
+    """Computes the unbiased squared MMD under a sum of Gaussian kernels. It can be negative.
 
     `k(a, b) = sum_u exp(-||a - b||^2 / (u m))` over `bandwidths` `u`, where `m`, held constant, is
     the mean squared distance between two different rows of both domains together.
@@ -28,7 +28,7 @@ def mmd(source: Tensor, target: Tensor, bandwidths: Sequence[float] = BANDWIDTHS
 def joint_mmd(
     sources: Sequence[Tensor], targets: Sequence[Tensor], bandwidths: Sequence[Sequence[float]]
 ) -> Tensor:
-    """`mmd` under the product of one kernel a layer, each with its own `bandwidths`."""
+    """Computes `mmd` under the product of one kernel a layer, each with its own `bandwidths`."""
     kernels = map(_gaussian_kernel, map(_joint_gram, sources, targets), bandwidths)
     return _estimate(functools.reduce(ops.multiply, kernels), ops.shape(sources[0])[0])
 
@@ -36,7 +36,7 @@ def joint_mmd(
 def tensor_mmd(
     sources: Sequence[Tensor], targets: Sequence[Tensor], bandwidths: Sequence[float] = BANDWIDTHS
 ) -> Tensor:
-    """`mmd` on each input's outer product of several layers, which is never built."""
+    """Computes `mmd` on each input's outer product of several layers, which is never built."""
     products = functools.reduce(ops.multiply, map(_joint_gram, sources, targets))
     return _estimate(_gaussian_kernel(products, bandwidths), ops.shape(sources[0])[0])
 

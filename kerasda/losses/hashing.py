@@ -11,28 +11,36 @@ from kerasda.types import Tensor
 
 
 def hash_pairwise(
-    codes: Tensor, labels: Tensor, scale: float = 0.5, similar_weight: float = 10.0
+    codes: Tensor,
+    labels: Tensor,
+    scale: float = 0.5,
+    similar_weight: float = 10.0,
+    weights: Tensor = None,
 ) -> Tensor:
-    """The weighted mean over pairs of `softplus(a) - s a`.
+    """Computes the weighted mean over pairs of `softplus(a) - s a`.
 
     `a` is `scale` times the codes' dot product. `s` is 1 for a pair of one class, which weighs
-    `similar_weight`, and 0 for any other, which weighs 1.
+    `similar_weight`, and 0 for any other, which weighs 1. Any `weights` of its two rows
+    multiply that.
     """
     agreement = scale * gram(as_rows(codes))
     similar = ops.cast(labels[:, None] == labels[None, :], "float32")
-    weights = 1 + (similar_weight - 1) * similar
-    return ops.sum(weights * (ops.softplus(agreement) - similar * agreement)) / ops.sum(weights)
+    importance = 1 + (similar_weight - 1) * similar
+    errors = importance * (ops.softplus(agreement) - similar * agreement)
+    return ops.sum(errors if weights is None else errors * gram(weights[:, None])) / ops.sum(
+        importance
+    )
 
 
 def hash_quantization(codes: Tensor) -> Tensor:
-    """The mean squared distance of the entries from their signs."""
+    """Computes the mean squared distance of the entries from their signs."""
     return ops.mean(ops.square(1 - ops.abs(as_rows(codes))))
 
 
 def hash_entropy(
     source_codes: Tensor, labels: Tensor, target_codes: Tensor, classes: int, scale: float = 1.0
 ) -> Tensor:
-    """The mean entropy of the classes that each target code is drawn to.
+    """Computes the mean entropy of the classes that each target code is drawn to.
 
     A class's probability is the softmax over all source codes of `scale` times the dot product,
     summed over the source codes of that class.

@@ -7,7 +7,7 @@ from kerasda.types import Tensor
 
 
 def coral(source: Tensor, target: Tensor) -> Tensor:
-    """`||Cov(source) - Cov(target)||_F^2 / (4 d^2)` for rows `[n, d]` and `[m, d]`."""
+    """Computes `||Cov(source) - Cov(target)||_F^2 / (4 d^2)` for rows `[n, d]` and `[m, d]`."""
 
     def covariance(rows: Tensor) -> Tensor:
         centred = rows - ops.mean(rows, axis=0)
@@ -17,7 +17,7 @@ def coral(source: Tensor, target: Tensor) -> Tensor:
 
 
 def scatter_distance(source: Tensor, target: Tensor, order: int = 2) -> Tensor:
-    """The mean over classes of `||S_source - S_target||_F^2`, from `[classes, images, d]`.
+    """Computes the mean over classes of `||S_source - S_target||_F^2`, from `[classes, images, d]`.
 
     `S` is a class's mean `order`-fold outer product of centred features. Dot products give the
     distance, so the tensors are never built.

@@ -7,29 +7,29 @@ from kerasda.types import Tensor
 
 
 def entropy(probabilities: Tensor) -> Tensor:
-    """`-sum_k p_k log p_k` over the last axis."""
+    """Computes `-sum_k p_k log p_k` over the last axis."""
     probabilities = ops.cast(probabilities, "float32")
     return -ops.sum(probabilities * ops.log(probabilities + EPSILON), axis=-1)
 
 
 def certainty_weights(probabilities: Tensor) -> Tensor:
-    """`1 + exp(-entropy)` for each row, held constant."""
+    """Computes `1 + exp(-entropy)` for each row, held constant."""
     return ops.stop_gradient(1 + ops.exp(-entropy(probabilities)))
 
 
 def share_divergence(probabilities: Tensor, shares: Tensor) -> Tensor:
-    """`KL(mean prediction || shares)`. With even shares it is `log K - H(mean prediction)`."""
+    """Computes `KL(mean p || shares)`. With even shares that is `log K - H(mean p)`."""
     mean = ops.mean(as_rows(probabilities), axis=0)
     return -entropy(mean) - ops.sum(mean * ops.log(shares + 1e-4))
 
 
 def soft_crossentropy(wanted: Tensor, logits: Tensor, temperature: float = 1.0) -> Tensor:
-    """The mean of `-sum_k wanted_k log softmax(logits / temperature)_k`."""
+    """Computes the mean of `-sum_k wanted_k log softmax(logits / temperature)_k`."""
     return -ops.mean(ops.sum(wanted * ops.log_softmax(as_rows(logits) / temperature), axis=1))
 
 
 def class_confusion(logits: Tensor, temperature: float = 2.5) -> Tensor:
-    """The off-diagonal share of the row-normalized class correlation `Y^T diag(w) Y`.
+    """Computes the off-diagonal share of the row-normalized class correlation `Y^T diag(w) Y`.
 
     `Y` is `softmax(logits / temperature)` and `w` its `certainty_weights`.
     """
@@ -42,5 +42,5 @@ def class_confusion(logits: Tensor, temperature: float = 2.5) -> Tensor:
 
 
 def classifier_discrepancy(first: Tensor, second: Tensor) -> Tensor:
-    """The mean absolute difference between two classifiers' probabilities."""
+    """Computes the mean absolute difference between two classifiers' probabilities."""
     return ops.mean(ops.abs(as_rows(first) - as_rows(second)))

@@ -1,5 +1,7 @@
 """The adaptation methods. Each is a `keras.Model`; `Method` documents what they share."""
 
+import pkgutil
+
 from kerasda.methods.adabn import AdaBN
 from kerasda.methods.adda import ADDA
 from kerasda.methods.base import Method
@@ -54,6 +56,22 @@ METHODS: dict[str, type[Method]] = {
     "neighbourhood": NeighbourhoodConsistency,
 }
 
+
+def method_named(name: str) -> type[Method]:
+    """Returns one of `METHODS`, or imports a method of your own from `package.module:Class`."""
+    if name in METHODS:
+        return METHODS[name]
+    if ":" not in name:
+        raise ValueError(f"Unknown method {name!r}. Choose from: {', '.join(METHODS)}")
+    try:
+        method = pkgutil.resolve_name(name)
+    except (AttributeError, ImportError) as error:
+        raise ValueError(f"Cannot import the method {name}: {error}") from error
+    if not (isinstance(method, type) and issubclass(method, Method)):
+        raise ValueError(f"{name} is not a subclass of kerasda.methods.Method")
+    return method
+
+
 __all__ = [
     "ADDA",
     "CDAN",
@@ -82,4 +100,5 @@ __all__ = [
     "SoHoT",
     "SourceOnly",
     "TwoStream",
+    "method_named",
 ]

@@ -1,6 +1,5 @@
 from typing import Any
 
-import keras
 import numpy as np
 from keras import layers, ops
 
@@ -11,7 +10,6 @@ from kerasda.methods.base import Method
 from kerasda.types import Tensor
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class AdaBN(Method):
     """Adaptive batch normalization (Li et al., 2016).
 
@@ -22,12 +20,14 @@ class AdaBN(Method):
 
     adapts_on = ("source", "target_labelled")
 
-    def prepare(self, feed: Feed) -> None:
+    def prepare(self, feed: Feed) -> Feed:
         if not self._adapted_calls():
             raise ValueError("AdaBN needs trainable batch normalization, and this model has none")
+        return feed
 
-    def refresh(self, feed: Feed) -> None:
-        ((given, rows),) = feed["target"].sample(parts.SAMPLE_ROWS).items()
+    def on_epoch_end(self, feed: Feed) -> None:
+        target = feed["target"].sample(parts.SAMPLE_ROWS)
+        given = "trunk" if "trunk" in target else "inputs"
         calls = self._adapted_calls()
 
         def measure(batch: Tensor) -> list[Tensor]:
@@ -40,7 +40,7 @@ class AdaBN(Method):
                 for call, x in zip(calls, inputs, strict=True)
             ]
 
-        batches = self.network.passes("moments", measure, rows, least=64)
+        batches = self.network.map_batches("moments", measure, target[given], least=64)
         for call, moments in zip(calls, zip(*batches, strict=True), strict=True):
             means, variances = np.moveaxis(np.array(moments), 1, 0)
             call.layer.moving_mean.assign(means.mean(axis=0))

@@ -4,7 +4,6 @@ from typing import Any, ClassVar
 import keras
 from keras import ops
 
-from kerasda import losses
 from kerasda.losses.common import as_rows
 from kerasda.methods import parts
 from kerasda.methods.base import Objectives
@@ -12,7 +11,6 @@ from kerasda.methods.twinned import Twinned
 from kerasda.types import Batch, Shape, Terms
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class ADDA(Twinned):
     """Adversarial discriminative domain adaptation (Tzeng et al., 2017).
 
@@ -53,12 +51,13 @@ class ADDA(Twinned):
         }
 
     def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
-        targets = {role: view for role, view in batch.items() if role != "source"}
-        self.network(batch["source"], training=False)
-        self.target_network(*targets.values())
-        z = [as_rows(batch[role][self.aligned_layer]) for role in ("source", "target")]
-        domain = losses.domain_crossentropy(*parts.run_together(self.discriminator, *z))
-        yield "discriminator", {"domain_loss": domain}
+        source, targets = self.run_apart(batch, source_learns=False)
+        self.supervision.update_metrics(source)
+        z = [as_rows(view[self.aligned_layer]) for view in (source, targets["target"])]
+        yield (
+            "discriminator",
+            parts.discriminator_terms(*parts.run_together(self.discriminator, *z)),
+        )
 
         _, target_logits = parts.run_together(self.discriminator, *z)
         task = self.task_terms(targets) if "target_labelled" in targets else {}

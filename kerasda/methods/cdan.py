@@ -1,6 +1,5 @@
 from typing import Any
 
-import keras
 from keras import ops
 
 from kerasda import losses
@@ -11,7 +10,6 @@ from kerasda.types import Shape, Tensor, View
 LARGEST_FULL_PRODUCT = 4096
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class CDAN(DANN):
     """Conditional domain-adversarial network (Long et al., 2018).
 
@@ -19,7 +17,7 @@ class CDAN(DANN):
     random sketch of it where it would be wider than 4,096.
 
     Args:
-        weight: Of the reversed gradient.
+        weight: The factor on the reversed gradient.
         entropy_weighting: Whether an input counts `1 + exp(-entropy)` times (CDAN+E).
         *args, **kwargs: See `DANN`.
     """

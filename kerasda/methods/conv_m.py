@@ -1,14 +1,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import keras
-
 from kerasda import losses
 from kerasda.methods.drcn import DRCN
 from kerasda.types import Terms, View
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class ConvMDA(DRCN):
     """The adaptation method of the Conv-M paper (Wu et al., 2017), for any image backbone.
 
@@ -19,7 +16,7 @@ class ConvMDA(DRCN):
     and the weights are our own.
 
     Args:
-        mmd_weight: Of the MMD.
+        mmd_weight: The factor on the MMD.
         aligned_layers: The activations for the MMD, by name.
         *args, **kwargs: See `DRCN`.
     """

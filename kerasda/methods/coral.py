@@ -1,15 +1,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import keras
-
 from kerasda import losses
 from kerasda.losses.common import unit_scale
 from kerasda.methods.base import Method
 from kerasda.types import Terms, View
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class DeepCORAL(Method):
     """Deep correlation alignment (Sun and Saenko, 2016): matches the domains' covariances.
 
@@ -19,7 +16,7 @@ class DeepCORAL(Method):
     for each task. We first divide `z` by its standard deviation within the domains, so one will do.
 
     Args:
-        weight: Of the adaptation term.
+        weight: The factor on the adaptation term.
         aligned_layers: The activations `z`, by name.
         *args, **kwargs: See `Method`.
     """

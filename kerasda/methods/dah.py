@@ -7,17 +7,18 @@ from keras import layers, ops
 
 from kerasda import losses
 from kerasda.data import sampling
-from kerasda.engine.feed import Feed
+from kerasda.engine.feed import Feed, Stream
+from kerasda.engine.supervision import row_weights
 from kerasda.methods import parts
 from kerasda.methods.base import Method
+from kerasda.tasks.classification import bottleneck
 from kerasda.types import Batch, Shape, Terms
 
-DOT_PRODUCT_RANGE = 8.0  # Of two codes, scaled, whatever their length.
-SHARPNESS = 3.0  # Of the entropy's softmax. A soft one makes classes with near codes merge.
+DOT_PRODUCT_RANGE = 8.0  # Two codes' dot product is scaled to this, whatever their length.
+SHARPNESS = 3.0  # A softer softmax in the entropy makes classes with near codes merge.
 MOST_CLASSES_A_BATCH = 32
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class DAH(Method):
     """Domain adaptive hashing (Venkateswara et al., 2017): classes and binary codes at once.
 
@@ -33,9 +34,9 @@ class DAH(Method):
 
     Args:
         bits: The length of a code.
-        weight: Of the MMD. Defaults to 0.1 on a frozen backbone, else to 0.03.
-        entropy_weight: Of the target's entropy.
-        quantization_weight: Of the codes' distance from their signs.
+        weight: The factor on the MMD. Defaults to 0.1 on a frozen backbone, else to 0.03.
+        entropy_weight: The factor on the target's entropy.
+        quantization_weight: The factor on the codes' distance from their signs.
         aligned_layers: The activations for the MMD, by name.
         per_class: How many source inputs of each class a batch has.
         *args, **kwargs: See `Method`, except that it takes no `head`.
@@ -58,30 +59,32 @@ class DAH(Method):
         if self.head is not None and self.head.name != "hashing_head":
             raise ValueError("DAH takes no `head`: its own ends in the hash layer")
         self.bits = bits
-        self.weight = self.strength(weight, frozen=0.1, learning=0.03)
+        self.weight = self.or_default(weight, if_frozen=0.1, if_learning=0.03)
         self.entropy_weight = entropy_weight
         self.quantization_weight = quantization_weight
         self.aligned_layers = aligned_layers
         self.per_class = per_class
 
-    def new_head(self, feature_shape: Shape, num_classes: int) -> keras.Model:
+    def new_head(self, feature_shape: Shape) -> keras.Model:
         features = keras.Input(feature_shape[1:])
-        x = parts.bottleneck(features, self.bottleneck_units, self.dropout, name="hidden")
+        x = bottleneck(features, self.bottleneck_units, self.dropout, name="hidden")
         x = layers.Dense(self.bits, use_bias=False, name="hash_dense")(x)
         x = layers.BatchNormalization(momentum=0.9, name="hash_norm")(x)
         x = layers.Activation("tanh", name="codes")(x)
-        x = layers.Dense(num_classes, use_bias=False, trainable=False, name="class_codes")(x)
+        x = layers.Dense(self.num_classes, use_bias=False, trainable=False, name="class_codes")(x)
         return keras.Model(features, layers.Softmax(dtype="float32")(x), name="hashing_head")
 
-    def prepare(self, feed: Feed) -> None:
+    def prepare(self, feed: Feed) -> Feed:
         labels = feed["source"].columns["labels"]
-        feed["source"].sampler = sampling.balanced(
+        sampler = sampling.balanced(
             labels, np.unique(labels), self.per_class, MOST_CLASSES_A_BATCH, [self.seed]
         )
+        return feed | {"source": Stream(feed["source"].columns, sampler)}
 
     def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
-        self.network(*batch.values())
+        batch = self.network(batch)
         source, target = batch["source"], batch["target"]
+        self.supervision.update_metrics(source)
         labelled = [view for view in batch.values() if "labels" in view]
         codes, labels = (
             ops.concatenate([v[key] for v in labelled]) for key in ("bottleneck", "labels")
@@ -94,25 +97,27 @@ class DAH(Method):
         )
         mmd = sum(losses.mmd(source[z], target[z]) for z in self.aligned_layers)
         terms = {
-            "pairwise_loss": losses.hash_pairwise(codes, labels, scale),
+            "pairwise_loss": losses.hash_pairwise(
+                codes, labels, scale, weights=row_weights(labelled)
+            ),
             "quantization_loss": self.quantization_weight * quantization,
             "entropy_loss": self.entropy_weight * ramp * entropy,
             "mmd_loss": self.weight * ramp * mmd,
         }
         yield "joint", terms
 
-    def refresh(self, feed: Feed) -> None:
+    def on_epoch_end(self, feed: Feed) -> None:
         source = feed["source"].sample(parts.SAMPLE_ROWS)
         (codes,) = self.network.infer(source, ["bottleneck"])
         means = parts.class_means(codes, source["labels"], self.network.classifier.units)
         self.network.classifier.kernel.assign(means.T * DOT_PRODUCT_RANGE / self.bits)
 
     def encoder(self) -> keras.Model:
-        """A plain model from inputs to relaxed codes in -1..1, whose signs are the bits."""
+        """Returns a plain model from inputs to relaxed codes in -1..1, whose signs are the bits."""
         inputs, codes = keras.Input(self.built_shape[1:]), self.network.tensors["bottleneck"]
         return keras.Model(inputs, self.network.compute("inputs", inputs, codes), name="encoder")
 
     def encode(self, x: Any) -> np.ndarray:
-        """The binary codes of any data that `predict` takes, as booleans `[N, bits]`."""
+        """Returns the binary codes of any data that `predict` takes, as booleans `[N, bits]`."""
         (codes,) = self.network.infer({"inputs": self.arrays_of(x)}, ["bottleneck"])
         return codes >= 0

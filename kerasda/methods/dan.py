@@ -1,14 +1,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import keras
-
 from kerasda import losses
 from kerasda.methods.base import Method
 from kerasda.types import Terms, View
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class DAN(Method):
     """Deep adaptation network (Long et al., 2015): multi-kernel MMD on several layers.
 
@@ -18,9 +15,9 @@ class DAN(Method):
     quadratic one, which varies less than the paper's linear-time one.
 
     Args:
-        weight: Of the adaptation term. More hurts where the domains' class shares differ.
+        weight: The factor on the MMD. More hurts where the domains' class shares differ.
         aligned_layers: The activations `z`, by name.
-        bandwidths: Of the Gaussian kernels, as multiples of the mean squared distance.
+        bandwidths: The Gaussian kernels' widths, as multiples of the mean squared distance.
         *args, **kwargs: See `Method`.
     """
 

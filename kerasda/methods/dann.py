@@ -4,7 +4,6 @@ from typing import Any
 import keras
 from keras import ops
 
-from kerasda import losses
 from kerasda.layers.gradient_reversal import reverse_gradient
 from kerasda.losses.common import as_rows
 from kerasda.methods import parts
@@ -12,7 +11,6 @@ from kerasda.methods.base import Method
 from kerasda.types import Shape, Tensor, Terms, View
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class DANN(Method):
     """Domain-adversarial network (Ganin and Lempitsky, 2015).
 
@@ -21,7 +19,7 @@ class DANN(Method):
 
     Args:
         discriminator: A model from `z` to one logit, for which the source is class 1.
-        weight: Of the reversed gradient.
+        weight: The factor on the reversed gradient.
         aligned_layers: The activations that are concatenated into `z`, by name. Defaults to
             `bottleneck`, or with your own `discriminator` and `head` to `features`.
         *args, **kwargs: See `Method`.
@@ -47,11 +45,11 @@ class DANN(Method):
         )
 
     def judged(self, view: View) -> Tensor:
-        """What the discriminator sees."""
+        """Returns what the discriminator sees."""
         return ops.concatenate([as_rows(view[z]) for z in self.aligned_layers], axis=1)
 
     def importance(self, view: View) -> Tensor:
-        """How much each input counts to the discriminator; `None` for all alike."""
+        """Returns how much each input counts to the discriminator, or `None` for all alike."""
         return None
 
     def adaptation_terms(self, source: View, target: View) -> Terms:
@@ -61,6 +59,4 @@ class DANN(Method):
             *(reverse_gradient(self.judged(view), strength) for view in (source, target)),
         )
         importances = self.importance(source), self.importance(target)
-        return {
-            "domain_loss": losses.domain_crossentropy(source_logits, target_logits, *importances)
-        }
+        return parts.discriminator_terms(source_logits, target_logits, *importances)

@@ -1,21 +1,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-import keras
-
 from kerasda import losses
 from kerasda.methods.base import Method
 from kerasda.types import Terms, View
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class DDC(Method):
     """Deep domain confusion (Tzeng et al., 2014): matches the domains' mean features.
 
     `L = task + weight * ramp * sum_layers ||mean(z_s) - mean(z_t)||^2`
 
     Args:
-        weight: Of the adaptation term.
+        weight: The factor on the adaptation term.
         aligned_layers: The activations `z`, by name.
         *args, **kwargs: See `Method`.
     """

@@ -1,3 +1,4 @@
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
@@ -6,8 +7,8 @@ from keras import layers, ops
 
 from kerasda import losses
 from kerasda.data import Domain
+from kerasda.data.conversion import with_given_columns
 from kerasda.data.storage import slices, stack
-from kerasda.engine.feed import Columns
 from kerasda.losses.common import as_rows
 from kerasda.methods.base import Method
 from kerasda.types import Shape, Terms, View
@@ -15,7 +16,32 @@ from kerasda.types import Shape, Terms, View
 SKETCH_UNITS = 256
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
+@dataclass(frozen=True)
+class Teacher:
+    """A trained method or its answers. Keras does not look in here, so neither is ever saved."""
+
+    answers: Method | np.ndarray | None
+    features: np.ndarray | None
+
+    def answer(self, target: Domain, with_features: bool) -> Domain:
+        """Returns the target with `teacher_probabilities` and any `teacher_features` as columns."""
+        target = with_given_columns(target, teacher_features=self.features)
+        if isinstance(model := self.answers, Method):
+            wanted = {"teacher_probabilities": "outputs"}
+            if with_features and self.features is None:
+                wanted["teacher_features"] = "features"
+            rows = model.target_network.infer(
+                {"inputs": model.arrays_of(target)}, [*wanted.values()]
+            )
+            return replace(
+                target, columns={**target.columns, **dict(zip(wanted, rows, strict=True))}
+            )
+        target = with_given_columns(target, teacher_probabilities=self.answers)
+        if "teacher_probabilities" not in target.columns:
+            raise ValueError("Distillation needs a `teacher`; a loaded student no longer has one")
+        return target
+
+
 class Distillation(Method):
     """Teaches any backbone from source labels and a teacher's predictions on the target.
 
@@ -25,11 +51,13 @@ class Distillation(Method):
 
     Args:
         teacher: Any trained method, or its probabilities `[N, classes]` for the target's inputs in
-            the order given to `fit`. A method's class names become the student's.
-        teacher_features: `[N, width]`, in the same order. Defaults to those of a trained method.
-        weight: Of the teacher's probabilities.
-        feature_weight: Of the teacher's features. They say more about an image than its class
-            does, which helps the student on new images.
+            the order given to `fit`. A method's class names become the student's. A dataset that
+            shuffles must yield them itself, in dictionaries with `teacher_probabilities`.
+        teacher_features: An array `[N, width]` in the same order, or a dataset's key of that name.
+            Defaults to the features of a trained method.
+        weight: The factor on the teacher's probabilities.
+        feature_weight: The factor on the teacher's features. They say more about an image than
+            its class does, which helps the student on new images.
         *args, **kwargs: See `Method`.
 
     Example:
@@ -56,13 +84,7 @@ class Distillation(Method):
         super().__init__(*args, **kwargs)
         self.weight = weight
         self.feature_weight = feature_weight
-        self.learn_from(teacher, teacher_features)
-
-    def learn_from(
-        self, teacher: Method | np.ndarray | None, features: np.ndarray | None = None
-    ) -> None:
-        # As attributes, Keras would make the teacher a sublayer.
-        self.get_teacher, self.get_teacher_features = lambda: teacher, lambda: features
+        self.teacher = Teacher(teacher, teacher_features)
 
     def build_parts(self, shapes: dict[str, Shape]) -> None:
         if self.feature_weight:
@@ -70,42 +92,33 @@ class Distillation(Method):
             mapping = [layers.BatchNormalization(), layers.Dense(SKETCH_UNITS)]
             self.projection = keras.Sequential([features, *mapping], name="projection")
 
-    def target_columns(self, target: Domain) -> Columns:
-        teacher, features = self.get_teacher(), self.get_teacher_features()
-        if teacher is None:
-            raise ValueError("Distillation needs a `teacher`; a loaded student no longer has one")
-        if not isinstance(teacher, Method):
-            wanted = teacher
-        elif self.feature_weight and features is None:
-            inputs = {"inputs": teacher.arrays_of(target)}
-            wanted, features = teacher.target_network.infer(inputs, ["outputs", "features"])
-        else:
-            wanted = teacher.predict(target, verbose=0)
-        if np.shape(wanted) != (len(target), self.num_classes):
+    def with_target_columns(self, target: Domain) -> Domain:
+        target = self.teacher.answer(target, with_features=bool(self.feature_weight))
+        columns = dict(target.columns)
+        if (shape := np.shape(columns["teacher_probabilities"])) != (len(target), self.num_classes):
             raise ValueError(
                 f"Expected the teacher's probabilities to have shape "
-                f"{(len(target), self.num_classes)}. Received: {np.shape(wanted)}"
+                f"{(len(target), self.num_classes)}. Received: {shape}"
             )
-        columns = {"wanted": np.asarray(wanted, np.float32)}
-        return columns | ({"sketch": self._sketch(features, target)} if self.feature_weight else {})
-
-    @staticmethod
-    def _sketch(features: np.ndarray | None, target: Domain) -> np.ndarray:
-        """Of one width for any teacher, so that the student can be built before it is known."""
-        if features is None or np.shape(features)[:-1] != (len(target),):
-            raise ValueError(
-                f"`feature_weight` needs `teacher_features` of shape ({len(target)}, width). "
-                f"Received: {None if features is None else np.shape(features)}"
-            )
-        mean = np.mean(features, axis=0)
-        mixing = np.random.default_rng(0).standard_normal((len(mean), SKETCH_UNITS), np.float32)
-        return stack(np.float32(rows - mean) @ mixing for rows in slices(features, 4096))
+        features = columns.pop("teacher_features", None)
+        if self.feature_weight:
+            if features is None or features.ndim != 2:
+                raise ValueError("`feature_weight` needs `teacher_features` of shape (N, width)")
+            columns["teacher_sketch"] = _sketch(features)
+        return replace(target, columns=columns)
 
     def adaptation_terms(self, source: View, target: View) -> Terms:
-        imitation = losses.soft_crossentropy(target["wanted"], target["logits"])
+        imitation = losses.soft_crossentropy(target["teacher_probabilities"], target["logits"])
         terms = {"distillation_loss": self.weight * imitation}
         if self.feature_weight:
             mapped = self.projection(as_rows(target["features"]), training=True)
-            negated = keras.losses.cosine_similarity(target["sketch"], as_rows(mapped))
+            negated = keras.losses.cosine_similarity(target["teacher_sketch"], as_rows(mapped))
             terms["feature_loss"] = self.feature_weight * (1 + ops.mean(negated))
         return terms
+
+
+def _sketch(features: np.ndarray) -> np.ndarray:
+    """Projects any teacher's features to one width, so that a student can be built before it."""
+    mean = np.mean(features, axis=0)
+    mixing = np.random.default_rng(0).standard_normal((len(mean), SKETCH_UNITS), np.float32)
+    return stack(np.float32(rows - mean) @ mixing for rows in slices(features, 4096))

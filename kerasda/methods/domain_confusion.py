@@ -13,7 +13,6 @@ from kerasda.methods.base import Method, Objectives
 from kerasda.types import Batch, Shape, Terms
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class DomainConfusion(Method):
     """Domain confusion with soft labels (Tzeng et al., 2015).
 
@@ -24,9 +23,9 @@ class DomainConfusion(Method):
 
     Args:
         discriminator: A model from `z` to one logit.
-        weight: Of the confusion term. Defaults to 1 on a frozen backbone, else to 0.2.
-        soft_weight: Of the soft-label term.
-        temperature: Of the soft labels.
+        weight: The factor on the confusion term. Defaults to 1 on a frozen backbone, else to 0.2.
+        soft_weight: The factor on the soft-label term.
+        temperature: Softens the soft labels.
         aligned_layer: The activation `z`, by name, with the same default as in `DANN`.
         *args, **kwargs: See `Method`.
     """
@@ -44,7 +43,7 @@ class DomainConfusion(Method):
     ) -> None:
         super().__init__(*args, warmup=warmup, **kwargs)
         self.discriminator: keras.Model = discriminator
-        self.weight = self.strength(weight, frozen=1.0, learning=0.2)
+        self.weight = self.or_default(weight, if_frozen=1.0, if_learning=0.2)
         self.soft_weight = soft_weight
         self.temperature = temperature
         self.aligned_layer = aligned_layer or parts.judged_layer(discriminator, self.head)
@@ -71,10 +70,12 @@ class DomainConfusion(Method):
         }
 
     def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
-        self.network(*batch.values())
+        batch = self.network(batch)
         z = [as_rows(batch[role][self.aligned_layer]) for role in ("source", "target")]
-        domain = losses.domain_crossentropy(*parts.run_together(self.discriminator, *z))
-        yield "discriminator", {"domain_loss": domain}
+        yield (
+            "discriminator",
+            parts.discriminator_terms(*parts.run_together(self.discriminator, *z)),
+        )
 
         confusion = losses.domain_confusion(*parts.run_together(self.discriminator, *z))
         terms = {"confusion_loss": self.weight * self.schedule.ramp() * confusion}

@@ -5,13 +5,12 @@ import numpy as np
 from keras import ops
 
 from kerasda.data.storage import slices, stack
-from kerasda.engine.feed import Feed
+from kerasda.engine.feed import Feed, Stream
 from kerasda.methods import image_parts
 from kerasda.methods.base import Method
 from kerasda.types import Shape, Terms, View
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class DRCN(Method):
     """Deep reconstruction-classification network (Ghifary et al., 2016).
 
@@ -22,7 +21,7 @@ class DRCN(Method):
 
     Args:
         decoder: A model from the bottleneck to images.
-        weight: Of the mean squared error.
+        weight: The factor on the mean squared error.
         *args, **kwargs: See `Method`.
     """
 
@@ -43,17 +42,18 @@ class DRCN(Method):
         )
         self.decoded_size = self.decoder(keras.Input(shapes["bottleneck"][1:])).shape[1:3]
 
-    def prepare(self, feed: Feed) -> None:
-        for role in self.reconstructed:
-            columns = feed[role].columns
-            small = (
-                ops.image.resize(np.float32(chunk), self.decoded_size, antialias=True)
-                for chunk in slices(columns["inputs"], 256)
-            )
-            columns["original"] = stack(
-                np.asarray(image_parts.to_signed(chunk, self.input_range), np.float16)
-                for chunk in small
-            )
+    def prepare(self, feed: Feed) -> Feed:
+        return feed | {role: self._with_originals(feed[role]) for role in self.reconstructed}
+
+    def _with_originals(self, stream: Stream) -> Stream:
+        small = (
+            ops.image.resize(np.float32(chunk), self.decoded_size, antialias=True)
+            for chunk in slices(stream.columns["inputs"], 256)
+        )
+        originals = stack(
+            np.asarray(image_parts.to_signed(x, self.input_range), np.float16) for x in small
+        )
+        return Stream(stream.columns | {"original": originals}, stream.sampler)
 
     def adaptation_terms(self, source: View, target: View) -> Terms:
         views = [view for view in (source, target) if "original" in view]

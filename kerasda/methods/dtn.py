@@ -14,7 +14,6 @@ from kerasda.types import Batch, Shape, Tensor, Terms
 REAL_TARGET = 2  # Its position among the discriminator's logits.
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class DTN(Translating):
     """Domain transfer network (Taigman et al., 2017).
 
@@ -27,9 +26,9 @@ class DTN(Translating):
     Args:
         encoder: A trained model from images, in the backbone's range, to vectors. Defaults to a
             copy of the network up to its bottleneck, as it is when the warm-up on the source ends.
-        constancy_weight: Of the features' change under translation, relative to their size.
-        identity_weight: Of the target images' change.
-        smoothness_weight: Of the total variation.
+        constancy_weight: The factor on the features' relative change under translation.
+        identity_weight: The factor on the target images' change.
+        smoothness_weight: The factor on the total variation.
         filters: The width of the default networks.
         *args, **kwargs: See `Translating`.
     """
@@ -61,7 +60,7 @@ class DTN(Translating):
                 graph.clone(self.backbone),
                 graph.clone(self.head),
             )
-            self.fixed_network = self._network(self.fixed_backbone, self.fixed_head)
+            self.fixed_network = self.new_network(self.fixed_backbone, self.fixed_head)
         self.generator = self.generator or image_parts.decoder(shape, 2 * self.filters, "tanh")
         self.discriminator = self.discriminator or image_parts.discriminator(shape, self.filters, 3)
         self.discriminator(self.generate(keras.Input(shape), training=False))
@@ -89,7 +88,12 @@ class DTN(Translating):
             for images in parts.run_together(self.generator, codes, self.encode(target))
         )
         verdicts = parts.run_together(self.discriminator, translated, redrawn, target)
-        yield "discriminator", {"domain_loss": sum(map(_crossentropy, verdicts, range(3))) / 3}
+        takes_for_real = [ops.argmax(logits, axis=-1) == REAL_TARGET for logits in verdicts]
+        terms = {
+            "domain_loss": sum(map(_crossentropy, verdicts, range(3))) / 3,
+            "discriminator_accuracy": parts.accuracy_reading(~takes_for_real[0], takes_for_real[2]),
+        }
+        yield "discriminator", terms
 
         drift = ops.mean(ops.square(self.encode(translated) - codes))
         roughness = losses.total_variation(ops.concatenate([translated, redrawn]))

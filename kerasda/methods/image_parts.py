@@ -14,7 +14,7 @@ ZOOM_PACE = 4.0  # So that the zoom settles before the convolutions try to stand
 
 
 def to_signed(images: Tensor, value_range: Range | None) -> Tensor:
-    """From a backbone's range to -1..1. Images of no known range are left as they are."""
+    """Maps a backbone's range to -1..1. Images of no known range are left as they are."""
     black, white = value_range or (-1, 1)
     return (ops.cast(images, "float32") - black) * (2 / (white - black)) - 1
 
@@ -25,7 +25,7 @@ def from_signed(images: Tensor, value_range: Range | None) -> Tensor:
 
 
 def decoder(image_shape: Shape, filters: int = 32, activation: str | None = None) -> keras.Model:
-    """From a vector to an image, doubling the size of a map that starts at about 8 by 8."""
+    """Maps a vector to an image, doubling the size of a map that starts at about 8 by 8."""
     height, width, channels = image_shape
     doublings = max(1, math.ceil(math.log2(max(height, width) / 8)))
     rows, columns = (math.ceil(side / 2**doublings) for side in (height, width))
@@ -65,11 +65,10 @@ class Reframing(layers.Layer):
         self.zooms = self.add_weight((2,), keras.initializers.Constant(0.001), name="zooms")
 
     def call(self, images: Tensor) -> Tensor:
+        factors = ops.exp(-ZOOM_PACE * ops.cast(self.zooms, "float32"))
         rows, columns = (
-            interpolation(
-                pixel_centres(side, self.compute_dtype) * ops.exp(-ZOOM_PACE * zoom), side
-            )
-            for side, zoom in zip(images.shape[1:3], ops.unstack(self.zooms), strict=True)
+            ops.cast(interpolation(pixel_centres(side) * factor, side), images.dtype)
+            for side, factor in zip(images.shape[1:3], ops.unstack(factors), strict=True)
         )
         return ops.einsum("xw,nywc->nyxc", columns, ops.einsum("yh,nhwc->nywc", rows, images))
 
@@ -77,7 +76,7 @@ class Reframing(layers.Layer):
 def residual_generator(
     image_shape: Shape, noise_units: int, filters: int, blocks: int, full_resolution: bool
 ) -> keras.Model:
-    """From `[image, noise]` to an image."""
+    """Makes a model from `[image, noise]` to an image."""
 
     def convolve(x: Tensor, size: int = 3, strides: int = 1) -> Tensor:
         x = layers.Conv2D(filters, size, strides, "same", use_bias=False)(x)
@@ -103,7 +102,7 @@ def residual_generator(
 
 
 def discriminator(image_shape: Shape, filters: int, outputs: int) -> keras.Model:
-    """Strided convolutions of doubling width, down to a map of at most 4 by 4, then logits."""
+    """Stacks strided convolutions down to a map of at most 4 by 4, and then logits."""
     stack = [keras.Input(image_shape), layers.GaussianNoise(0.05)]
     for halving in range(max(1, math.ceil(math.log2(max(image_shape[:2]) / 4)))):
         stack += [
@@ -115,5 +114,5 @@ def discriminator(image_shape: Shape, filters: int, outputs: int) -> keras.Model
 
 
 def _crop(size: Shape, image_shape: Shape) -> layers.Layer:
-    """Doubling overshoots a side that is not a multiple of the stride."""
+    """Trims what doubling adds to a side that is not a multiple of the stride."""
     return layers.Cropping2D(((0, size[0] - image_shape[0]), (0, size[1] - image_shape[1])))

@@ -1,14 +1,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import keras
-
 from kerasda import losses
 from kerasda.methods.base import Method
 from kerasda.types import Terms, View
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class JAN(Method):
     """Joint adaptation network (Long et al., 2017): one MMD on features and predictions together.
 
@@ -16,7 +13,7 @@ class JAN(Method):
     a single Gaussian, whose bandwidth we take from the batch where the authors' code fixes it.
 
     Args:
-        weight: Of the adaptation term. Defaults to 0.05 on a frozen backbone, else to 0.1. Up to 1
+        weight: The factor on the MMD. Defaults to 0.05 on a frozen backbone, else to 0.1. Up to 1
             helps if the domains' class shares are alike, and hurts much if they are not.
         aligned_layers: The activations whose joint distribution is aligned, by name.
         *args, **kwargs: See `Method`.
@@ -30,7 +27,7 @@ class JAN(Method):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.weight = self.strength(weight, frozen=0.05, learning=0.1)
+        self.weight = self.or_default(weight, if_frozen=0.05, if_learning=0.1)
         self.aligned_layers = aligned_layers
 
     def adaptation_terms(self, source: View, target: View) -> Terms:

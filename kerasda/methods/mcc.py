@@ -1,20 +1,17 @@
 from typing import Any
 
-import keras
-
 from kerasda import losses
 from kerasda.methods.base import Method
 from kerasda.types import Terms, View
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class MCC(Method):
     """Minimum class confusion (Jin et al., 2020): no two classes share the same target inputs.
 
     `L = task + weight * ramp * class_confusion(target logits)`
 
     Args:
-        weight: Of the adaptation term.
+        weight: The factor on the adaptation term.
         temperature: Softens the predictions.
         *args, **kwargs: See `Method`.
     """

@@ -2,16 +2,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
-from keras import ops
 
 from kerasda import losses
-from kerasda.losses.common import as_rows
 from kerasda.methods import parts
 from kerasda.methods.base import Method, Objectives
 from kerasda.types import Batch, Shape, Tensor, Terms
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class MCD(Method):
     """Maximum classifier discrepancy (Saito et al., 2018).
 
@@ -22,7 +19,7 @@ class MCD(Method):
 
     Args:
         rival: The second classifier: a model from the bottleneck to class logits.
-        weight: Of the discrepancy.
+        weight: The factor on the discrepancy.
         *args, **kwargs: See `Method`.
     """
 
@@ -46,7 +43,8 @@ class MCD(Method):
         }
 
     def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
-        self.network(*batch.values())
+        batch = self.network(batch)
+        self.supervision.update_metrics(batch["source"])
         task, discrepancy = self._compare(batch)
         yield "classifiers", {"task_loss": task, "discrepancy_loss": -discrepancy}
 
@@ -54,16 +52,16 @@ class MCD(Method):
         yield "encoder", {"task_loss": task, "discrepancy_loss": discrepancy}
 
     def _compare(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Both classifiers' task loss and weighted discrepancy, under their current weights."""
+        """Returns both classifiers' task loss and weighted discrepancy, as they are now."""
         bottlenecks = [view["bottleneck"] for view in batch.values()]
         first, second = (
             {
-                role: batch[role] | {"outputs": ops.softmax(as_rows(logits))}
+                role: self.network.with_logits(batch[role], logits)
                 for role, logits in zip(batch, parts.run_together(each, *bottlenecks), strict=True)
             }
             for each in (self.network.classify, self.rival)
         )
-        task = self.task_terms(first)["task_loss"] + self.task_terms(second)["task_loss"]
+        task = self.supervision.loss(first) + self.supervision.loss(second)
         gap = losses.classifier_discrepancy(first["target"]["outputs"], second["target"]["outputs"])
         # Times the class count, or the mean over classes would fade as they grow in number.
         return task, self.weight * self.schedule.ramp() * self.num_classes * gap

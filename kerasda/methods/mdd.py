@@ -9,7 +9,6 @@ from kerasda.methods.base import Method
 from kerasda.types import Shape, Terms, View
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class MDD(Method):
     """Margin disparity discrepancy (Zhang et al., 2019).
 
@@ -19,7 +18,7 @@ class MDD(Method):
 
     Args:
         rival: A model from the bottleneck `z` to class logits.
-        weight: Of the reversed gradient.
+        weight: The factor on the reversed gradient.
         margin: How much more agreement on the source counts.
         *args, **kwargs: See `Method`.
     """

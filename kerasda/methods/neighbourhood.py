@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 
@@ -16,7 +15,6 @@ from kerasda.types import Batch, Shape, Terms
 CLEAR_SHIFT = 0.2  # The total variation between two domains' class shares.
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class NeighbourhoodConsistency(Method):
     """Target inputs that lie close together get the same class, in estimated proportions.
 
@@ -29,10 +27,10 @@ class NeighbourhoodConsistency(Method):
     from them by `CLEAR_SHIFT`.
 
     Args:
-        weight: Of the agreement between neighbours.
-        share_weight: Of the agreement with the shares. Defaults to 0.5 on a frozen backbone,
-            else to 1.
-        neighbours: How many an input may have.
+        weight: The factor on the agreement between neighbours.
+        share_weight: The factor on the agreement with the shares. Defaults to 0.5 on a frozen
+            backbone, or else to 1.
+        neighbours: How many neighbours an input may have.
         warmup: Defaults to 0.4 if the backbone learns, since its first neighbours would share a
             background rather than a class, and else to 0.
         *args, **kwargs: See `Method`.
@@ -51,21 +49,21 @@ class NeighbourhoodConsistency(Method):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, warmup=warmup or 0.0, **kwargs)
-        self.warmup = self.strength(warmup, frozen=0.0, learning=0.4)
+        self.warmup = self.or_default(warmup, if_frozen=0.0, if_learning=0.4)
         self.weight = weight
-        self.share_weight = self.strength(share_weight, frozen=0.5, learning=1.0)
+        self.share_weight = self.or_default(share_weight, if_frozen=0.5, if_learning=1.0)
         self.neighbours = neighbours
 
     def build_parts(self, shapes: dict[str, Shape]) -> None:
         self.shares = self.add_weight(shapes["logits"][1:], "ones", trainable=False, autocast=False)
 
-    def prepare(self, feed: Feed) -> None:
-        feed["neighbour"] = Stream(feed["target"].columns, feed["target"].sampler)
+    def prepare(self, feed: Feed) -> Feed:
+        return feed | {"neighbour": feed["target"]}  # Until the neighbours are found.
 
-    def on_epoch_begin(self, feed: Feed) -> None:
+    def before_adapting(self, feed: Feed) -> Feed:
         layer = "bottleneck" if self.backbone.trainable_weights else "features"
         if layer == "features" and feed["neighbour"].sampler is not feed["target"].sampler:
-            return
+            return feed
         labelled = feed["source"].sample(parts.SAMPLE_ROWS)
         (source,) = self.network.infer(labelled, [layer])
         (target,) = self.network.infer(feed["target"].columns, [layer])
@@ -83,10 +81,10 @@ class NeighbourhoodConsistency(Method):
         def sample(steps: range) -> np.ndarray:
             return table[feed["target"].sampler(steps), np.array(steps)[:, None] % self.neighbours]
 
-        feed["neighbour"].sampler = sample
+        return feed | {"neighbour": Stream(feed["target"].columns, sample)}
 
     def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
-        self.network(*batch.values())
+        batch = self.network(batch)
         own, neighbours = batch["target"]["outputs"], batch["neighbour"]["outputs"]
         disagreement = -ops.mean(ops.log(ops.sum(own * neighbours, axis=1) + 1e-6))
         divergence = losses.share_divergence(ops.concatenate([own, neighbours]), self.shares)

@@ -2,39 +2,23 @@
 
 import keras
 import numpy as np
-from keras import layers
+from keras import layers, ops
 
-from kerasda.types import Shape, Tensor
+from kerasda import losses
+from kerasda.losses.common import as_rows
+from kerasda.types import Reading, Tensor, Terms
 
 SAMPLE_ROWS = 4096  # Enough for a statistic of a domain, however large it is.
 
 
-def bottleneck(features: Tensor, units: int, dropout: float, name: str = "bottleneck") -> Tensor:
-    if features.ndim > 2:
-        pooling = layers.GlobalAveragePooling2D if features.ndim == 4 else layers.Flatten
-        features = pooling(name="pooled")(features)
-    x = layers.Dropout(dropout, name=f"{name}_dropout")(features)
-    x = layers.Dense(units, use_bias=False, name=f"{name}_dense")(x)
-    x = layers.BatchNormalization(momentum=0.9, name=f"{name}_norm")(x)
-    return layers.ReLU(name=name)(x)
-
-
-def default_head(feature_shape: Shape, units: int, dropout: float, num_classes: int) -> keras.Model:
-    features = keras.Input(feature_shape[1:])
-    logits = layers.Dense(num_classes, name="logits")(bottleneck(features, units, dropout))
-    return keras.Model(
-        features, layers.Softmax(dtype="float32", name="outputs")(logits), name="head"
-    )
-
-
 def perceptron(outputs: int, hidden: tuple[int, ...], name: str) -> keras.Model:
-    """Dense layers that end in logits."""
+    """Stacks dense layers that end in logits."""
     stack = [layers.Dense(units, "relu") for units in hidden]
     return keras.Sequential([*stack, layers.Dense(outputs, dtype="float32")], name=name)
 
 
 def discriminator_for(given: keras.Model | None, width: int) -> keras.Model:
-    """The user's discriminator or a new one, built for vectors of `width`."""
+    """Returns the user's discriminator or a new one, built for vectors of `width`."""
     discriminator = perceptron(1, (256, 256), "discriminator") if given is None else given
     shape = discriminator(keras.Input((width,))).shape
     if shape != (None, 1):
@@ -42,33 +26,33 @@ def discriminator_for(given: keras.Model | None, width: int) -> keras.Model:
     return discriminator
 
 
+def discriminator_terms(source_logits: Tensor, target_logits: Tensor, *weights: Tensor) -> Terms:
+    """Returns a discriminator's loss, and its accuracy with each domain counting for half."""
+    is_right = as_rows(source_logits) > 0, as_rows(target_logits) <= 0
+    return {
+        "domain_loss": losses.domain_crossentropy(source_logits, target_logits, *weights),
+        "discriminator_accuracy": accuracy_reading(*is_right),
+    }
+
+
+def accuracy_reading(*is_right: Tensor) -> Reading:
+    """Averages the accuracies on several kinds of input, however many there are of each."""
+    return Reading(sum(ops.mean(ops.cast(each, "float32")) for each in is_right) / len(is_right))
+
+
 def run_together(model: keras.Model, *inputs: Tensor) -> list[Tensor]:
     """Runs several batches as one, so that batch normalization cannot tell them apart."""
-    outputs = model(keras.ops.concatenate(inputs), training=True)
+    outputs = model(ops.concatenate(inputs), training=True)
     boundaries = [sum(x.shape[0] for x in inputs[:count]) for count in range(1, len(inputs))]
-    return keras.ops.split(outputs, boundaries)
-
-
-def classes_of(head: keras.Model, feature_shape: Shape, expected: int | None) -> int | None:
-    """How many class probabilities a user's head returns; `None` if it does regression."""
-    features = np.random.default_rng(0).normal(size=(4, *feature_shape[1:])).astype("float32")
-    outputs = np.asarray(head(features), "float32")
-    sums_to_one = outputs.min() >= 0 and np.allclose(outputs.sum(axis=-1), 1, atol=0.02)
-    found = outputs.shape[-1] if sums_to_one and outputs.shape[-1] > 1 else None
-    if expected not in (None, found) and not expected == outputs.shape[-1] == 1:
-        raise ValueError(
-            f"`head` must return probabilities for {expected} classes, as a softmax does. "
-            f"It returns {outputs.shape[-1]} values that sum to {outputs[0].sum():.3g}"
-        )
-    return found
+    return ops.split(outputs, boundaries)
 
 
 def judged_layer(discriminator: keras.Model | None, head: keras.Model | None) -> str:
-    """A user who brings both a head and a discriminator means both to read the backbone."""
+    """Names the layer to judge. A user's head and discriminator both read the backbone."""
     return "bottleneck" if discriminator is None or head is None else "features"
 
 
 def class_means(rows: np.ndarray, labels: np.ndarray, num_classes: int) -> np.ndarray:
-    """The mean row of each class; zeros for a class that has none."""
+    """Returns the mean row of each class, and zeros for a class that has none."""
     members = np.eye(num_classes, dtype=np.float32)[labels]
     return members.T @ rows / np.maximum(members.sum(axis=0), 1)[:, None]

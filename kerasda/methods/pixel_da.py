@@ -11,7 +11,6 @@ from kerasda.methods.translating import Translating
 from kerasda.types import Batch, Shape, Tensor, Terms
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class PixelDA(Translating):
     """Pixel-level domain adaptation (Bousmalis et al., 2017).
 
@@ -24,9 +23,9 @@ class PixelDA(Translating):
     `filters=64, blocks=6, full_resolution=True`.
 
     Args:
-        task_weight: Of the generated images' classification loss, for the generator.
-        content_weight: Of `kerasda.losses.masked_pairwise_error`. The mask is the source pixels
-            that differ from the image's top left corner, so it suits plain backgrounds.
+        task_weight: The generator's factor on the generated images' classification loss.
+        content_weight: The factor on `kerasda.losses.masked_pairwise_error`. The mask is the
+            source pixels that differ from the top left corner, so it suits plain backgrounds.
         noise_units: The length of the noise vector.
         filters: The width of the default networks.
         blocks: How many residual blocks the default generator has.
@@ -72,13 +71,13 @@ class PixelDA(Translating):
         source, target = self.plain_images(batch)
         generated = self.generate(source, training=True)
         real, fake = parts.run_together(self.discriminator, target, generated)
-        yield "discriminator", {"domain_loss": losses.domain_crossentropy(real, fake)}
+        yield "discriminator", parts.discriminator_terms(real, fake)
 
         translated, task = self.classify_with(generated, batch)
         terms = {
             "fooling_loss": ops.mean(ops.softplus(-as_rows(fake))),
             "generator_task_loss": self.task_weight
-            * self.task_terms({"translated": translated})["task_loss"],
+            * self.supervision.loss({"translated": translated}),
         }
         if self.content_weight:
             mask = ops.cast(ops.abs(source - source[:, :1, :1]) > 0.2, "float32")

@@ -1,7 +1,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 from keras import ops
 
 from kerasda.layers import RandomizedMultilinearMap
@@ -10,7 +9,6 @@ from kerasda.methods.dann import DANN
 from kerasda.types import Tensor, View
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class RMAN(DANN):
     """Randomized multilinear adversarial network (Long et al., 2017).
 
@@ -20,11 +18,11 @@ class RMAN(DANN):
     predictions among them pass no gradient, as in the authors' later `CDAN`.
 
     Args:
-        weight: Of the reversed gradient.
+        weight: The factor on the reversed gradient.
         aligned_layers: The factors of the product, by name. Leave out frozen layers: they give the
             domain away and cannot be changed.
         units: The width of the sketch.
-        distribution: Of its matrices: `"gaussian"`, `"bernoulli"` or `"uniform"`.
+        distribution: How its matrices are drawn: `"gaussian"`, `"bernoulli"` or `"uniform"`.
         *args, **kwargs: See `DANN`.
     """
 

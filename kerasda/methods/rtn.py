@@ -1,17 +1,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 from keras import layers, ops
 
 from kerasda import losses
 from kerasda.layers import ResidualClassifier
-from kerasda.losses.common import as_rows
 from kerasda.methods.base import Method
 from kerasda.types import Batch, Shape, Terms, View
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class RTN(Method):
     """Residual transfer network (Long et al., 2016): adapts the classifier as well as features.
 
@@ -21,8 +18,8 @@ class RTN(Method):
     are what the model predicts with. The MMD has five kernels, as in the authors' code.
 
     Args:
-        weight: Of the MMD on the outer product of the `aligned_layers`.
-        entropy_weight: Of the entropy of target predictions.
+        weight: The factor on the MMD on the outer product of the `aligned_layers`.
+        entropy_weight: The factor on the entropy of target predictions.
         aligned_layers: The factors of that product, by name.
         residual: Whether to use `Delta` at all.
         *args, **kwargs: See `Method`.
@@ -50,9 +47,9 @@ class RTN(Method):
         self.source_classifier.build(shapes["logits"])
 
     def task_terms(self, batch: Batch) -> Terms:
-        logits = as_rows(self.source_classifier(batch["source"]["logits"]))
-        source = batch["source"] | {"outputs": ops.softmax(logits)}
-        return super().task_terms(batch | {"source": source})
+        self.supervision.update_metrics(source := batch["source"])
+        source = self.network.with_logits(source, self.source_classifier(source["logits"]))
+        return {"task_loss": self.supervision.loss(batch | {"source": source})}
 
     def adaptation_terms(self, source: View, target: View) -> Terms:
         sources, targets = ([view[z] for z in self.aligned_layers] for view in (source, target))

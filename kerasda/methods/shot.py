@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-import keras
 from keras import ops
 
 from kerasda import losses
@@ -13,20 +12,19 @@ from kerasda.selection.prototypes import PRIOR_VOTES
 from kerasda.types import Batch, Shape, Tensor, Terms
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class SHOT(Method):
     """Source hypothesis transfer (Liang et al., 2020): adapts without seeing the source.
 
     The warm-up trains on the source. Then the classifier is fixed, and on the target alone the
     encoder minimizes `mean H(p) + KL(mean p || shares) + weight * CE(pseudo-labels)`. An input's
-    pseudo-label is the nearest of the class centroids, which are found again after each epoch. The
+    pseudo-label is the nearest of the class centroids, which are found again for each epoch. The
     paper takes the shares to be even; ours are those of the pseudo-labels, since even ones split
     the common classes of a target.
 
     Given a trained `backbone` and `head`, call `fit(target=...)` with no source at all.
 
     Args:
-        weight: Of the pseudo-label term.
+        weight: The factor on the pseudo-label term.
         *args, **kwargs: See `Method`.
     """
 
@@ -45,14 +43,12 @@ class SHOT(Method):
         self.centroids = self.add_weight(shape, "zeros", trainable=False, autocast=False)
         self.shares = self.add_weight(shape[:1], "ones", trainable=False, autocast=False)
 
-    def prepare(self, feed: Feed) -> None:
+    def prepare(self, feed: Feed) -> Feed:
         if "source" not in feed and self.has_new_head and not self.schedule.position.step:
             raise ValueError("SHOT needs a source, or a `head` that was trained on one")
+        return feed
 
-    def on_adaptation_begin(self, feed: Feed) -> None:
-        self.refresh(feed)
-
-    def refresh(self, feed: Feed) -> None:
+    def before_adapting(self, feed: Feed) -> Feed:
         target = feed["target"].sample(parts.SAMPLE_ROWS)
         features, membership = self.network.infer(target, ["bottleneck", "outputs"])
         features = unit_length(features)
@@ -61,6 +57,7 @@ class SHOT(Method):
             membership = self._pseudo_labels(features)
         counts = ops.sum(membership, axis=0) + PRIOR_VOTES
         self.shares.assign(counts / ops.sum(counts))
+        return feed
 
     def _pseudo_labels(self, features: Tensor) -> Tensor:
         return ops.one_hot(ops.argmax(gram(features, self.centroids), axis=1), self.num_classes)
@@ -69,7 +66,7 @@ class SHOT(Method):
         return {"encoder": self.network.encoder_weights}
 
     def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
-        self.network(*batch.values())
+        batch = self.network(batch)
         target = batch["target"]
         wanted = self._pseudo_labels(as_rows(target["bottleneck"]))
         terms = {

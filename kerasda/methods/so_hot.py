@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 
@@ -13,19 +12,18 @@ from kerasda.methods.base import Method
 from kerasda.types import Batch, Terms
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class SoHoT(Method):
     """Second- and higher-order scatter alignment (Koniusz et al., 2017), from a few target labels.
 
     `L = task + mean_classes(mean_weight * ||mu_s - mu_t||^2 + weight * mean_r ||S_s^r - S_t^r||^2)`
 
     `mu` and `S^r` are a class's mean and order-`r` scatter of unit-length bottleneck features.
-    Each step aligns up to ten classes. Unlike
-    the paper, the domains share one stream and the classes have no learned weights.
+    Each step aligns up to ten classes. Unlike in the paper, the domains share one stream and the
+    classes have no learned weights.
 
     Args:
-        weight: Of the scatter term.
-        mean_weight: Of the term on the means.
+        weight: The factor on the scatter term.
+        mean_weight: The factor on the term on the means.
         order: The highest `r`; the lowest is 2.
         per_class: How many inputs of each class a batch takes from each domain.
         *args, **kwargs: See `Method`.
@@ -54,16 +52,19 @@ class SoHoT(Method):
         self.order = order
         self.per_class = per_class
 
-    def prepare(self, feed: Feed) -> None:
+    def prepare(self, feed: Feed) -> Feed:
         source, target = feed["source"].columns, feed["target_labelled"].columns
         classes = np.intersect1d(source["labels"], target["labels"])
         # The source's own stream stays, for the classes that have no target labels.
-        for role, columns in (("paired_source", source), ("target_labelled", target)):
-            sampler = sampling.balanced(columns["labels"], classes, self.per_class, 10, [self.seed])
-            feed[role] = Stream(columns, sampler)
+        return feed | {
+            role: Stream(
+                rows, sampling.balanced(rows["labels"], classes, self.per_class, 10, [self.seed])
+            )
+            for role, rows in (("paired_source", source), ("target_labelled", target))
+        }
 
     def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
-        self.network(*batch.values())
+        batch = self.network(batch)
         source, target = (
             ops.reshape(features, (-1, self.per_class, features.shape[-1]))
             for role in ("paired_source", "target_labelled")

@@ -1,9 +1,6 @@
-import keras
-
 from kerasda.methods.base import Method
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class SourceOnly(Method):
     """No adaptation: the baseline that every method is measured against.
 

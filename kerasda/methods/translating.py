@@ -53,7 +53,7 @@ class Translating(Method):
         raise NotImplementedError
 
     def translator(self) -> keras.Model:
-        """A plain model from source images to their translations, both in the backbone's range."""
+        """Returns a plain model that translates source images, in the backbone's range."""
         images = keras.Input(self.built_shape[1:])
         translated = self.generate(self.signed(images), training=False)
         return keras.Model(images, self.unsigned(translated), name="translator")
@@ -64,7 +64,9 @@ class Translating(Method):
         def translate(images: Tensor) -> Tensor:
             return self.unsigned(self.generate(self.signed(images), training=False))
 
-        return np.concatenate(list(self.network.passes("translate", translate, self.arrays_of(x))))
+        return np.concatenate(
+            list(self.network.map_batches("translate", translate, self.arrays_of(x)))
+        )
 
     def signed(self, images: Tensor) -> Tensor:
         return image_parts.to_signed(images, self.input_range)
@@ -73,14 +75,14 @@ class Translating(Method):
         return image_parts.from_signed(images, self.input_range)
 
     def plain_images(self, batch: Batch) -> list[Tensor]:
-        """Source and target in -1..1, unaugmented: the generator should not learn to undo that."""
+        """Returns both domains in -1..1, without augmentation for a generator to undo."""
         return [self.signed(batch[role]["plain_inputs"]) for role in ("source", "target")]
 
     def classify_with(self, translated: Tensor, batch: Batch) -> tuple[View, Terms]:
         """Runs translations with the labelled views; returns their view and the task's terms."""
         views = {role: view for role, view in batch.items() if "labels" in view}
         views["translated"] = self.augment(batch["source"] | {"inputs": self.unsigned(translated)})
-        for view in views.values():
-            view["inputs"] = ops.cast(view["inputs"], "float32")
-        self.network(*views.values())
+        views = self.network(
+            {role: v | {"inputs": ops.cast(v["inputs"], "float32")} for role, v in views.items()}
+        )
         return views["translated"], self.task_terms(views)

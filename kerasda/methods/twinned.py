@@ -3,7 +3,7 @@ import keras
 from kerasda import graph
 from kerasda.engine.feed import Feed
 from kerasda.methods.base import Method
-from kerasda.types import Shape
+from kerasda.types import Batch, Shape, View
 
 
 class Twinned(Method):
@@ -21,16 +21,21 @@ class Twinned(Method):
     def target_parts(self) -> tuple[keras.Model, keras.Model]:
         return self.target_backbone, self.target_head
 
-    def connect(self) -> None:
+    def begin_fit(self) -> None:
         for source, target in zip(self.network.calls, self.target_network.calls, strict=True):
             if isinstance(source.layer, keras.Layer):
                 target.layer.trainable = source.layer.trainable
-        super().connect()
+        super().begin_fit()
+
+    def run_apart(self, batch: Batch, source_learns: bool) -> tuple[View, Batch]:
+        """Runs the source's view through its network, and all others through the target's."""
+        source = self.network.forward(batch["source"], training=source_learns)
+        return source, self.target_network({r: v for r, v in batch.items() if r != "source"})
 
     def on_adaptation_begin(self, feed: Feed) -> None:
         self._copy_to_target()
 
-    def refresh(self, feed: Feed) -> None:
+    def on_epoch_end(self, feed: Feed) -> None:
         if self.schedule.position.step <= self.schedule.position.adaptation_step:
             self._copy_to_target()  # So that validation and checkpoints follow the warm-up.
 

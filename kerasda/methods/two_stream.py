@@ -1,7 +1,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import keras
 from keras import ops
 
 from kerasda import losses
@@ -9,7 +8,6 @@ from kerasda.methods.twinned import Twinned
 from kerasda.types import Batch, Shape, Tensor, Terms
 
 
-@keras.saving.register_keras_serializable(package="kerasda")
 class TwoStream(Twinned):
     """Beyond sharing weights (Rozantsev et al., 2016): related streams for the two domains.
 
@@ -20,8 +18,8 @@ class TwoStream(Twinned):
     classifier is unshared, and the MMD is that of `DAN` where the paper fixes one bandwidth.
 
     Args:
-        weight: Of the MMD. Defaults to 0.2 on a frozen backbone, else to 0.05.
-        tie_weight: Of the relation between the streams' weights.
+        weight: The factor on the MMD. Defaults to 0.2 on a frozen backbone, else to 0.05.
+        tie_weight: The factor on the relation between the streams' weights.
         aligned_layers: The activations `z`, by name.
         *args, **kwargs: See `Method`.
     """
@@ -36,7 +34,7 @@ class TwoStream(Twinned):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, warmup=warmup, **kwargs)
-        self.weight = self.strength(weight, frozen=0.2, learning=0.05)
+        self.weight = self.or_default(weight, if_frozen=0.2, if_learning=0.05)
         self.tie_weight = tie_weight
         self.aligned_layers = aligned_layers
 
@@ -46,12 +44,11 @@ class TwoStream(Twinned):
         self.offsets = self.add_weight((len(self.network.calls),), "zeros", autocast=False)
 
     def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
-        source, target = batch["source"], batch["target"]
-        self.network(source)
-        self.target_network(*(view for view in batch.values() if view is not source))
+        source, targets = self.run_apart(batch, source_learns=True)
+        target = targets["target"]
         mmd = sum(losses.mmd(source[z], target[z]) for z in self.aligned_layers)
         terms = {"mmd_loss": self.weight * mmd, "tie_loss": self.tie_weight * self._tie()}
-        yield "joint", self.task_terms(batch) | terms
+        yield "joint", self.task_terms({"source": source} | targets) | terms
 
     def _tie(self) -> Tensor:
         total = ops.zeros(())

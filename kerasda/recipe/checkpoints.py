@@ -23,8 +23,8 @@ class Checkpoint(keras.callbacks.Callback):
     training, as the export has yet to succeed.
 
     Args:
-        folder: Is created when training begins.
-        settings: Of this run. A checkpoint is refused if they, or the `domains`, were different.
+        folder: Where to save. It is created when training begins.
+        settings: The arguments of this run. A checkpoint with others, or other data, is refused.
         domains: The run's data.
     """
 
@@ -41,7 +41,7 @@ class Checkpoint(keras.callbacks.Callback):
         if (folder / RUN_FILE).is_file():
             earlier = json.loads((folder / RUN_FILE).read_text())
             for name, value in self.run["settings"].items():
-                if earlier["settings"].get(name) != value:
+                if earlier["settings"].get(name) != json.loads(json.dumps(value)):
                     raise ValueError(
                         f"Cannot resume from {folder}: that run had a different `{name}`"
                     )
@@ -49,7 +49,7 @@ class Checkpoint(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         backbone = self.model.backbone.name.removeprefix(MODEL_PREFIX)
-        self.run["chosen"] = {"backbone": backbone, "image_size": self.model.built_shape[1]}
+        self.run["chosen"] = {"backbone": backbone, "image_size": self.model.built_shape[1:3]}
         if self.run["history"]:
             self.model.load_weights(self._weights(len(self.run["history"])))
             for epoch in self.run["history"]:

@@ -5,7 +5,6 @@ import io
 
 import numpy as np
 
-from kerasda.account import TrainingAccount
 from kerasda.callbacks import translation_grid
 from kerasda.data import Domain
 from kerasda.methods import Method
@@ -24,13 +23,9 @@ def sample_features(
     return [model.target_network.infer({"inputs": each}, [layer])[0] for each in samples]
 
 
-def add_to(
-    account: TrainingAccount,
-    model: Method,
-    source: Domain,
-    target: Domain,
-    before: list[np.ndarray],
-) -> None:
+def record(model: Method, source: Domain, target: Domain, before: list[np.ndarray]) -> None:
+    """Puts both domains' features, and any translations, into the model's account."""
+    account = model.account
     after = sample_features(model, source, target, "bottleneck")
     account.feature_maps = {"before": _in_the_plane(*before), "after": _in_the_plane(*after)}
     if isinstance(model, Translating):

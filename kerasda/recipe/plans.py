@@ -10,7 +10,7 @@ from kerasda.account import TrainingAccount
 from kerasda.data import Domain, images
 from kerasda.engine import replicas
 from kerasda.layers import RandomView
-from kerasda.methods import METHODS, Distillation, Method, NeighbourhoodConsistency
+from kerasda.methods import Distillation, Method, NeighbourhoodConsistency, method_named
 from kerasda.recipe import students
 from kerasda.recipe.features import FeatureExtractor
 from kerasda.recipe.teacher import label_target
@@ -25,6 +25,7 @@ FEWEST_STEPS, MOST_STEPS = 400, 3000
 
 class Plan(NamedTuple):
     model: Method
+    target: Domain
     steps: int | None = None
     batch_size: tuple[int, int] | None = None
 
@@ -50,21 +51,23 @@ def choose(
     def make(backbone: str, image_size: int | None) -> Method:
         settings: dict[str, Any] = options | {"image_size": image_size}
         if method:
-            return METHODS[method](backbone, **settings)
+            return method_named(method)(backbone, **settings)
         return _student(backbone, settings) if has_teacher else _direct(source, backbone, settings)
 
     # It is made first, so that wrong settings are found before the teacher's slow pass.
     model, backbone = students.first_to_fit(candidates, make, budget, target, account)
     if method:
         account.choices.append(f"{method} on {backbone}, as asked.")
-        return Plan(model)
+        return Plan(model, target)
     if isinstance(model, Distillation):
-        _teach(model, source, target, labelled, teacher or TEACHER, options["weights"], account)
+        target = _teach(
+            model, source, target, labelled, teacher or TEACHER, options["weights"], account
+        )
         account.choices.append(
             f"The student is {backbone}, taught by source labels and the teacher's."
         )
         steps = np.clip(STUDENT_PASSES * len(target) // STUDENT_BATCH[1], FEWEST_STEPS, MOST_STEPS)
-        return Plan(model, int(steps), STUDENT_BATCH)
+        return Plan(model, target, int(steps), STUDENT_BATCH)
     account.choices.append(
         f"The images are about {side} pixels a side, too few for a pretrained teacher, so "
         f"{backbone} is adapted directly, by neighbourhood consistency."
@@ -74,7 +77,7 @@ def choose(
             "The source is grey and its classes are about equally bright, so training repaints "
             "the images in random colours."
         )
-    return Plan(model, steps=2500)
+    return Plan(model, target, steps=2500)
 
 
 def _direct(source: Domain, backbone: str, options: dict[str, Any]) -> Method:
@@ -118,7 +121,7 @@ def _teach(
     teacher: str,
     weights: str | None,
     account: TrainingAccount,
-) -> None:
+) -> Domain:
     extract = FeatureExtractor(teacher, weights)
     account.choices.append(f"The teacher is {teacher}, frozen.")
     for domain in filter(None, (source, target, labelled)):
@@ -134,5 +137,8 @@ def _teach(
         return label_target(*domains, student.seed, account)
 
     # Workers' caches differ, so one may need the teacher's weights while another does not.
-    wanted = replicas.alone(label)
-    student.learn_from(wanted[np.argsort(order)], extract(target))
+    wanted = replicas.outside_strategy(label)
+    return target.with_columns(
+        teacher_probabilities=wanted[np.argsort(order)].astype(np.float32),
+        teacher_features=extract(target),
+    )

@@ -55,7 +55,7 @@ def first_to_fit(
         model = make(name, side)
         model.compile()
         excess = budget and budget.excess(model, target)
-        if not replicas.chiefs(bool(excess)):  # Workers' timings differ.
+        if not replicas.from_chief(bool(excess)):  # Workers' timings differ.
             return model, name
         miss = f"{name} at {model.built_shape[1]} pixels {excess}."
         account.choices.append(miss)

@@ -8,12 +8,12 @@ LARGEST_SEARCH = 8192
 
 
 def directions(rows: np.ndarray) -> np.ndarray:
-    """Each row at unit length."""
+    """Scales each row to unit length."""
     return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12)
 
 
 def mutual_neighbours(rows: np.ndarray, count: int) -> np.ndarray:
-    """`[n, count]` indices of each row's nearest others, by cosine of the centred rows.
+    """Returns `[n, count]` indices of each row's nearest others, by cosine of the centred rows.
 
     Where a neighbour does not count the row among its own, the row itself stands in. That keeps the
     few members of a rare class from being tied to other classes. Above `LARGEST_SEARCH` rows, each
@@ -33,7 +33,7 @@ def mutual_neighbours(rows: np.ndarray, count: int) -> np.ndarray:
 
 
 def _largest(values: np.ndarray, count: int) -> np.ndarray:
-    """The columns of each row's largest values, in falling order, without sorting whole rows."""
+    """Finds the columns of each row's largest values, largest first, without sorting it all."""
     columns = np.argpartition(values, -count, axis=1)[:, -count:]
     order = np.argsort(-np.take_along_axis(values, columns, axis=1), axis=1)
     return np.take_along_axis(columns, order, axis=1)

@@ -11,13 +11,13 @@ ROUNDS = 10
 MOST_AT_ONCE = 16384
 SOURCE_VOTES = 10.0  # How many target inputs the source's prototype of a class counts as.
 PRIOR_VOTES = 10.0  # Added to each class's count, so that a small target stays near even shares.
-SHRINKAGE = 3.0  # Of the within-class covariance towards a sphere, in its mean eigenvalues.
+SHRINKAGE = 3.0  # This many mean eigenvalues are added to the within-class covariance.
 
 
 def assign_to_prototypes(
     source: np.ndarray, labels: np.ndarray, target: np.ndarray, num_classes: int
 ) -> np.ndarray:
-    """Class probabilities `[m, num_classes]` for target features, given labelled source features.
+    """Returns class probabilities for target features, given labelled source features.
 
     Expectation-maximization on a mixture with one direction a class. Each round estimates the shift
     that all classes share, each class's own direction and each class's share of the target, so a

@@ -1,19 +1,13 @@
 """Label-free scores of a model. For each, higher is better."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.special import entr, softmax
 
 from kerasda.selection.geometry import directions
-
-if TYPE_CHECKING:
-    from kerasda.engine.feed import Columns
-    from kerasda.methods import Method
 
 MOST_ROWS = 2048
 
@@ -27,30 +21,26 @@ class Evidence:
     source_features: np.ndarray | None = None
     source_is_right: np.ndarray | None = None
 
-    @classmethod
-    def gather(cls, model: Method, target: Columns, source: Columns | None) -> Evidence:
-        features, probabilities = model.target_network.infer(target, ["features", "outputs"])
-        if source is None:
-            return cls(features, probabilities)
-        source_features, outputs = model.target_network.infer(source, ["features", "outputs"])
-        return cls(features, probabilities, source_features, outputs.argmax(1) == source["labels"])
+
+class Scorable(Protocol):
+    def evidence(self, target: Any, source: Any = None) -> Evidence: ...
 
 
 def information_maximization(evidence: Evidence) -> float:
-    """`H(mean p) - mean H(p)`: predictions are confident and spread over the classes."""
+    """Computes `H(mean p) - mean H(p)`: predictions are confident and spread over the classes."""
     probabilities = evidence.probabilities
     return float(entr(probabilities.mean(axis=0)).sum() - entr(probabilities).sum(axis=1).mean())
 
 
 def soft_neighbourhood_density(evidence: Evidence, temperature: float = 0.05) -> float:
-    """The mean entropy of each prediction's softmax similarity to the others (Saito et al.)."""
+    """Averages the entropy of each prediction's similarity to the others (Saito et al.)."""
     unit = directions(evidence.probabilities)
     similarities = unit @ unit.T / temperature - 1e9 * np.eye(len(unit), dtype=np.float32)
     return float(entr(softmax(similarities, axis=1)).sum(axis=1).mean())
 
 
 def importance_weighted_accuracy(evidence: Evidence) -> float:
-    """Source accuracy, with each input weighted by its odds of being from the target."""
+    """Computes source accuracy, with each input weighted by its odds of being from the target."""
     from sklearn.linear_model import LogisticRegression  # It is slow to import.
 
     if evidence.source_features is None or evidence.source_is_right is None:
@@ -63,7 +53,7 @@ def importance_weighted_accuracy(evidence: Evidence) -> float:
 
 
 def cluster_agreement(evidence: Evidence) -> float:
-    """The adjusted mutual information of the predicted labels and a clustering of the features.
+    """Computes the adjusted mutual information of predicted labels and feature clusters.
 
     Unlike the scores on confidence, it gives no credit for being sure, nor for even class shares.
     As the target may lack classes, the number of clusters is the one with the best silhouette.
@@ -90,13 +80,8 @@ SCORES: dict[str, Callable[[Evidence], float]] = {
 }
 
 
-def score(model: Method, target: Any, name: str = "target_score", source: Any = None) -> float:
-    """One of `SCORES` for a trained model. `source` should be held out of its training."""
+def score(model: Scorable, target: Any, name: str = "target_score", source: Any = None) -> float:
+    """Computes one of `SCORES` for a trained method. `source` should be new to it."""
     if name not in SCORES:
         raise ValueError(f"Unknown score {name!r}. Choose from: {', '.join(SCORES)}")
-    labelled = None
-    if source is not None:
-        domain = model.input_format.domain(source, "`source`").sample(MOST_ROWS)
-        labelled = {"inputs": model.arrays_of(domain), "labels": model.labels_of(domain)}
-    sample = model.input_format.domain(target, "`target`").sample(MOST_ROWS)
-    return SCORES[name](Evidence.gather(model, {"inputs": model.arrays_of(sample)}, labelled))
+    return SCORES[name](model.evidence(target, source))

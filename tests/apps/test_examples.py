@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
+from kerasda.methods import METHODS
 from kerasda_export import export
 from tests.apps.test_cli import call
 from tests.shifts import CLASSES, save_folder, shapes
@@ -59,14 +60,17 @@ def test_regression(run):
     assert adapted < source_only / 2
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/devices.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/devices.md", "docs/architecture.md"]
+)
 def test_the_manuals_python(page, tmp_path, monkeypatch, needs_weights):
     needs_weights("mobilenet_v2")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(METHODS, "minimum_entropy", None)  # So that it is taken out again.
     save_folder(tmp_path / "labelled", *shapes(30, 0))
     save_folder(tmp_path / "camera", shapes(30, 1)[0])
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    exec("\n".join(blocks), variables := {})
+    exec("\n".join(blocks), variables := {"__name__": "manual"})
     assert variables["model"].class_names == CLASSES
 
 

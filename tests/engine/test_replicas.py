@@ -1,9 +1,12 @@
+import json
 import subprocess
 import sys
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
+from kerasda.engine import replicas
 from tests.cluster import run_workers
 from tests.engine.replicated import results
 
@@ -28,3 +31,11 @@ def test_two_workers_train_as_one_and_refuse_different_data(tmp_path):
     for index, output in enumerate(outputs):
         assert_as_on_one_device(tmp_path / f"{index}.npz", ["coral"])
         assert "The workers differ in their data" in output
+
+
+def test_an_evaluator_is_not_taken_for_the_chief(monkeypatch):
+    cluster = {"worker": ["127.0.0.1:1"], "evaluator": ["127.0.0.1:2"]}
+    task = {"type": "evaluator", "index": 0}
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": task}))
+    with pytest.raises(ValueError, match="'evaluator'"):
+        replicas.default_strategy()

@@ -84,3 +84,29 @@ def test_layers_save_inside_a_users_model(tmp_path):
     model.save(tmp_path / "model.keras")
     x = RANDOM.random((2, 4, 4, 3), "float32")
     np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "model.keras")(x), model(x))
+
+
+def test_a_shear_needs_no_tensor_much_larger_than_its_images():
+    layer = layers.RandomView(shear=0.3)
+    spec = tf.TensorSpec((8, 224, 224, 3))
+    graph = tf.function(lambda x: layer(x, training=True)).get_concrete_function(spec).graph
+    tensors = [x for operation in graph.get_operations() for x in operation.outputs]
+    assert max(x.shape.num_elements() or 0 for x in tensors) == spec.shape.num_elements()
+
+
+def test_a_shear_moves_each_row_in_proportion_to_its_height():
+    ramp = np.broadcast_to(np.arange(32, dtype="f")[:, None], (4, 32, 32, 1))
+    shifts = np.asarray(layers.RandomView(shear=0.3)(ramp, training=True))[:, :, 16, 0] - 16
+    assert np.abs(shifts).max() > 0.1
+    np.testing.assert_allclose(shifts, shifts[:, -1:] * np.linspace(-1, 1, 32), atol=1e-4)
+
+
+def test_random_view_in_half_precision():
+    images = np.random.default_rng(0).uniform(0, 255, (2, 16, 16, 3)).astype("f")
+    views = []
+    for dtype in ("float32", "mixed_float16"):
+        keras.utils.set_random_seed(0)
+        views.append(
+            layers.RandomView(0.2, 0.1, 0.2, True, 0.2, 0.5, dtype=dtype)(images, training=True)
+        )
+    np.testing.assert_allclose(*views, atol=2)

@@ -5,6 +5,7 @@ import functools
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 from kerasda.methods import DAH, METHODS, AdaBN, SourceOnly
@@ -16,6 +17,19 @@ SOURCE, TARGET = shapes(480, 0), shapes(480, 1, "hazy")
 FEW = tuple(array[:9] for array in TARGET)
 
 
+@keras.saving.register_keras_serializable("tests")
+def in_xla(labels, outputs):
+    """A metric that is 1 in a step that was traced for XLA, and 0 in any other."""
+    return tf.fill(
+        tf.shape(outputs)[:1], float(tf.__internal__.get_enclosing_xla_context() is not None)
+    )
+
+
+def shuffling(arrays):
+    """A dataset whose rows come in another order each epoch."""
+    return tf.data.Dataset.from_tensor_slices(arrays).shuffle(480, seed=0)
+
+
 def train(method, shift):
     """The trained model, and its accuracy on shifted images that it has not seen."""
     # Without batch normalization, which would adapt by itself, only a method's own terms can help.
@@ -23,11 +37,12 @@ def train(method, shift):
     head = keras.Sequential([layers.Dense(16, "relu"), layers.Dense(3, "softmax")])
     options = {"bottleneck_units": 16, "bits": 16} if method is DAH else {"head": head}
     model = method(backbone, class_names=CLASSES, seed=0, **options)
-    model.compile(jit_compile=True)
+    model.compile(jit_compile=True, metrics=["accuracy", in_xla])
     images, labels = shapes(480, 1, shift)
     few = (images[:9], labels[:9]) if "target_labelled" in method.requires else None
     length = {"epochs": 4, "steps_per_epoch": 100, "batch_size": 32}
-    model.fit(SOURCE, target=images, target_labelled=few, verbose=0, **length)
+    source, target = shuffling(SOURCE), shuffling(images)
+    model.fit(source, target=target, target_labelled=few, verbose=0, **length)
     return model, accuracy(model, *shapes(300, 2, shift))
 
 
@@ -49,7 +64,9 @@ def adapted(method):
 def test_adapts_with_xla_then_saves_and_exports(name, tmp_path):
     model, images = adapted(METHODS[name])
     history = model.history
-    assert model.jit_compile
+    assert history.history["in_xla"][0] == 1
+    if "domain_loss" in history.history:
+        assert 0.1 < history.history["discriminator_accuracy"][-1] <= 1
     terms = [values for key, values in history.history.items() if key.endswith("_loss")]
     np.testing.assert_allclose(np.sum(terms, axis=0), history.history["loss"], rtol=1e-3, atol=1e-4)
 

@@ -267,7 +267,7 @@ def test_a_student_learns_its_teachers_features_and_saves_without_them(tmp_path)
     assert student.history.history["feature_loss"][-1] < 0.2
     student.save(tmp_path / "student.keras")
     assert same_weights(student, keras.saving.load_model(tmp_path / "student.keras"))
-    with pytest.raises(ValueError, match=r"`teacher_features` of shape \(60, width\)"):
+    with pytest.raises(ValueError, match="60 inputs but 9 teacher_features"):
         fit(teacher_features=target[:9])
 
 

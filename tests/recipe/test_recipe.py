@@ -58,7 +58,12 @@ def test_a_student_learns_real_photos_from_its_teacher(benchmark_data, needs_wei
     model = kerasda.adapt(
         source, target, teacher="dinov2_small", image_size=96, steps=60, batch_size=16, verbose=0
     )
-    assert model.evaluate(target, verbose=0, return_dict=True)["accuracy"] > 0.8
+    control = kerasda.adapt(
+        source, target, method="source_only", image_size=96, steps=60, verbose=0
+    )
+    assert model.evaluate(target, verbose=0)[1] > max(
+        0.8, control.evaluate(target, verbose=0)[1] + 0.1
+    )
 
 
 def test_without_a_hub_the_error_says_how_to_supply_weights(monkeypatch):
