@@ -28,11 +28,13 @@ class Records:
         print(row, flush=True)
 
 
-def write_table(name: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Replaces what stands between `<!-- name -->` and `<!-- end -->` on the benchmarks page."""
+def write_table(
+    name: str, header: Sequence[str], rows: Iterable[Sequence[str]], path: Path = PAGE
+) -> None:
+    """Replaces what stands between `<!-- name -->` and `<!-- end -->` on a page of the docs."""
     lines = "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
     pattern = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page, count = pattern.subn(lambda _: lines, PAGE.read_text("utf-8"), count=1)
+    page, count = pattern.subn(lambda _: lines, path.read_text("utf-8"), count=1)
     if not count:
-        raise ValueError(f"{PAGE} has no place for the table {name}")
-    PAGE.write_text(page, "utf-8")
+        raise ValueError(f"{path} has no place for the table {name}")
+    path.write_text(page, "utf-8")
