@@ -117,6 +117,7 @@ def test_lists_as_tools_write_them(kind, name, listing, tmp_path):
         ("file,colour,shape\n0.jpg,red,round", "'colour', 'shape'.*--label-column"),
         ("file,cat,dog\n0.jpg,1,0\n1.jpg,1,1", "line 3: .* one class, not 'cat', 'dog'"),
         ("file,decoy,target\n0.jpg,1,0\n1.jpg,0,1\n2.jpg,#REF!,0", "line 4: .*'#REF!'"),
+        ("file,label\n0.jpg,nut\n1.jpg,nut, large", "line 3: more cells than headings"),
         ("0.jpg 0\n1.jpg 0 2", "line 2: .* one class"),
         (json.dumps([task("0.jpg", {"choices": ["a", "b"]})]), "entry 1: .* one class"),
         (json.dumps({"notes": "x" * 200_000}), "lists no images: expected JSON"),

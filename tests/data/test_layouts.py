@@ -181,6 +181,15 @@ def test_boxes(layout, seed, tmp_path):
     assert inspect(tmp_path, labelled=False)["images"] == 4
 
 
+def test_boxes_outrank_folders_unless_they_name_the_same_classes(tmp_path):
+    write(tmp_path, ["left/1.png", "right/2.png"])
+    text = "file,class,x1,y1,x2,y2\nleft/1.png,{},0,0,5,5\nright/2.png,{},0,0,5,5"
+    with pytest.raises(ValueError, match="holds boxes"):
+        load(write(tmp_path, {"export.csv": text.format("cat", "dog")}))
+    report = inspect(write(tmp_path, {"export.csv": text.format("left", "right")}))
+    assert (report["classes"], report["sizes"]) == ({"left": 1, "right": 1}, {"12x12": 2})
+
+
 def test_boxes_that_cannot_be_cut_are_reported(tmp_path):
     boxes = {
         "over": [("a", 27, -2)],

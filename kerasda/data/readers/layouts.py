@@ -1,6 +1,7 @@
 """Recognises the layout of a location, and accounts for every file in it."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +21,7 @@ LABEL_FILES = re.compile(
     r"(metadata|_classes|_?annotations|labels)\.(csv|tsv|jsonl)|.*(coco|instances|annotations).*\.json"
 )
 RESULT_FILES = re.compile(r".*(submission|predict).*")  # Their labels are not the truth.
-MOST_LISTS = 50  # More files than this are notes on single images.
+MOST_LISTS = 50  # More files of one suffix are notes on single images.
 
 
 def read_table(location: str, options: ReadOptions) -> Table:
@@ -56,35 +57,30 @@ def _read_folder(root: Path, name: str, options: ReadOptions) -> Table:
         raise ValueError(f"{name}: no images in this folder{found}")
     masks, twins = find_masks(root, images), _twins(images)
     images = [path for path in images if path not in masks and path not in twins]
+    unread = {path: _why_unread(path, options) for path in others}
+    unread |= dict.fromkeys(masks, "a mask")
+    unread |= dict.fromkeys(twins, "accompanies an image of the same name")
     table = read_class_folders(root, images)
-    reasons = dict.fromkeys(twins, "accompanies an image of the same name")
-    reasons |= dict.fromkeys(masks, "a mask") | {
-        path: _why_unread(path, options) for path in others
-    }
 
     annotated, used = Table("", []), set[Path]()
     if options.reads_annotations:
+        folders_suffice = len(table.labels) > 1 or bool(masks)
         annotated, used = read_sidecars(images, others) or _read_lists(
-            images, others, options, has_class_folders=len(table.labels) > 1
+            images, others, options, folders_suffice
         )
-    if not annotated.rows:
-        reasons |= {Path(path): reason for path, reason in annotated.left_out}
     if annotated.rows and _outranks(annotated, table, options):
         used |= {row.path for row in annotated.rows}
         rest = [Row(path) for path in images if path not in used]
         table = replace(annotated, rows=annotated.rows + rest)
         if rest:
             table = replace(table, why_unlabelled=f"{rest[0].path} is not annotated")
-        reasons = {path: reason for path, reason in reasons.items() if path not in used}
     elif masks:
+        used = masks | {path for path in others if NAMES_FILES.fullmatch(path.name.lower())}
         layout = f"a segmentation set with {len(masks)} masks"
         table = Table(layout, [Row(path) for path in images], task="segmentation")
-        reasons = {
-            path: reason
-            for path, reason in reasons.items()
-            if path not in masks and not NAMES_FILES.fullmatch(path.name.lower())
-        }
-    left_out = [LeftOut(str(path), reason) for path, reason in sorted(reasons.items())]
+    else:
+        table = replace(table, left_out=annotated.left_out)
+    left_out = [LeftOut(str(path), unread[path]) for path in sorted(unread.keys() - used)]
     return replace(table, left_out=table.left_out + left_out)
 
 
@@ -102,20 +98,25 @@ def _why_unread(path: Path, options: ReadOptions) -> str:
 
 
 def _read_lists(
-    images: list[Path], others: list[Path], options: ReadOptions, has_class_folders: bool
+    images: list[Path], others: list[Path], options: ReadOptions, folders_suffice: bool
 ) -> tuple[Table, set[Path]]:
-    """Joins a folder's lists that have labels, and returns the files that need no more mention."""
-    lists = [
+    """Joins a folder's lists that have labels, and returns the files that need no more mention.
+
+    Where the folders suffice, a list counts only by its name or because it holds boxes.
+    """
+    counts = Counter(path.suffix.lower() for path in others)
+    suffixes = {suffix for suffix in LIST_SUFFIXES if counts[suffix] <= MOST_LISTS}
+    official = [path for path in others if LABEL_FILES.fullmatch(path.name.lower())]
+    lists = official or [
         path
         for path in others
-        if path.suffix.lower() in LIST_SUFFIXES and not RESULT_FILES.fullmatch(path.name.lower())
+        if path.suffix.lower() in suffixes and not RESULT_FILES.fullmatch(path.name.lower())
     ]
-    official = [path for path in lists if LABEL_FILES.fullmatch(path.name.lower())]
-    is_wanted = options.crops or options.label_column or not has_class_folders
+    wants_labels = official or options.label_column or not folders_suffice
     tables, used, faults = [], set(), []
-    for file in official or (lists if is_wanted and len(lists) <= MOST_LISTS else []):
+    for file in lists:
         try:
-            table = read_list(file, options, images, may_guess=not has_class_folders)
+            table = read_list(file, options, images, may_guess=not folders_suffice)
         except NotAList:
             continue
         except ValueError as error:
@@ -124,7 +125,7 @@ def _read_lists(
             faults.append(LeftOut.from_error(file, error))
             used.add(file)
             continue
-        if table.labels or table.has_boxes:
+        if table.has_boxes or (table.labels and wants_labels):
             tables.append(table)
             used.add(file)
     if any(table.class_order for table in tables):

@@ -88,9 +88,9 @@ def from_json(file: Path, content: Any) -> Sheet:
     headings = list(dict.fromkeys(key for _, record in records for key in record))
 
     def cell(value: Any) -> str:
-        return (
-            value.strip() if isinstance(value, str) else "" if value is None else json.dumps(value)
-        )
+        if isinstance(value, str):
+            return value.strip()
+        return "" if value is None else json.dumps(value)
 
     rows = [(f"entry {at}", [cell(each.get(key)) for key in headings]) for at, each in records]
     return Sheet(headings, rows)
@@ -193,5 +193,11 @@ def _find_headings(
     if top is None or not likeness_to_headings(top)[0]:
         return Sheet([], rows)
     headings = rows[top][1]
+    for place, cells in rows[top + 1 :]:
+        if len(headings) > 1 and any(cells[len(headings) :]):
+            raise ValueError(
+                f"{file}, {place}: more cells than headings. Put quotes around a cell that holds "
+                "the separator."
+            )
     titles = [LeftOut(f"{file}, {place}", "above the headings") for place, _ in rows[:top]]
     return Sheet(headings, [row for row in rows[top + 1 :] if row[1] != headings], titles)
