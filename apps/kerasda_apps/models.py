@@ -38,9 +38,10 @@ def load_keras(path: Path, method: str | None = None) -> Any:
     try:
         return keras.saving.load_model(path, custom_objects, compile=True)
     except (KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+        cause = str(error).splitlines()[-1].partition(". ")[0][:300]
         raise ValueError(
-            f"Cannot open {path}: {str(error).splitlines()[-1][:300]}. If it was trained with a "
-            "method of your own, pass --method package.module:Class."
+            f"Cannot open {path}: {cause}. If it was trained with a method of your own, pass "
+            "--method package.module:Class."
         ) from error
 
 
