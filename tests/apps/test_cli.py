@@ -245,6 +245,7 @@ def test_only_the_method_option_imports_a_models_class(monkeypatch):
     model.fit(*shapes(30, 0), epochs=1, steps_per_epoch=1, verbose=0)
     model.save("own.keras")
     del sys.modules["own"]
+    del keras.saving.get_custom_objects()[keras.saving.get_registered_name(type(model))]
     with pytest.raises(ValueError, match=r"pass --method package\.module:Class"):
         call("predict", "own.keras", "target")
     assert "own" not in sys.modules
