@@ -1,9 +1,10 @@
-"""MobileNetV2 and V3, with layers named after the keys of timm's weights.
+"""MobileNetV2, V3 and V4, with layers named after the keys of timm's weights.
 
 Strided layers pad as `"same"`, which edge runtimes do at no cost. That is exactly the original
 padding at sizes of 32n + 1 pixels; at others it samples the same filters one pixel further on.
 """
 
+import itertools
 from typing import NamedTuple
 
 from keras import layers
@@ -45,6 +46,12 @@ V3_LARGE = [
     Stage(112, 3, 1, "hard_silu", (480, 672), (120, 168)),
     Stage(160, 5, 2, "hard_silu", (672, 960, 960), (168, 240, 240)),
 ]
+# A universal inverted bottleneck has a depthwise kernel before its expansion and one after it, of
+# size 0 where it is left out. Each row holds those two sizes and the expanded width.
+V4_SMALL = {
+    96: [(5, 5, 192), (0, 3, 192), (0, 3, 192), (0, 3, 192), (0, 3, 192), (3, 0, 384)],
+    128: [(3, 3, 576), (5, 5, 512), (0, 5, 512), (0, 5, 384), (0, 3, 512), (0, 3, 512)],
+}
 
 
 def mobilenet_v2(x: Tensor) -> Tensor:
@@ -61,6 +68,37 @@ def mobilenet_v3(x: Tensor, stages: list[Stage], features: int) -> Tensor:
     x = layers.GlobalAveragePooling2D(keepdims=True, name="pool")(x)
     x = layers.Conv2D(features, 1, activation="hard_silu", name="conv_head")(x)
     return layers.Flatten(name="flatten")(x)
+
+
+def mobilenet_v4_small(x: Tensor) -> Tensor:
+    x = normalize(convolve(x, "conv_stem", 32, 3, strides=2), "bn1", "relu")
+    for row, (wide, narrow) in enumerate([(32, 32), (96, 64)]):
+        x = convolve(x, f"blocks.{row}.0.conv", wide, 3, strides=2)
+        x = convolve(normalize(x, f"blocks.{row}.0.bn1", "relu"), f"blocks.{row}.1.conv", narrow)
+        x = end_block(normalize(x, f"blocks.{row}.1.bn1", "relu"), row + 1)
+    numbers = itertools.count(3)
+    for row, (filters, blocks) in enumerate(V4_SMALL.items(), start=2):
+        for index, sizes in enumerate(blocks):
+            x = _universal(x, f"blocks.{row}.{index}", filters, 1 if index else 2, *sizes)
+            x = end_block(x, next(numbers))
+    x = normalize(convolve(x, "blocks.4.0.conv", 960), "blocks.4.0.bn1", "relu")
+    x = layers.GlobalAveragePooling2D(keepdims=True, name="pool")(x)
+    x = normalize(convolve(x, "conv_head", 1280), "norm_head", "relu")
+    return layers.Flatten(name="flatten")(x)
+
+
+def _universal(
+    inputs: Tensor, name: str, filters: int, strides: int, before: int, after: int, width: int
+) -> Tensor:
+    def depthwise(x: Tensor, part: str, size: int, strides: int, activation: str | None) -> Tensor:
+        x = layers.DepthwiseConv2D(size, strides, "same", use_bias=False, name=f"{part}.conv")(x)
+        return normalize(x, f"{part}.bn", activation)
+
+    x = depthwise(inputs, f"{name}.dw_start", before, 1, None) if before else inputs
+    x = normalize(convolve(x, f"{name}.pw_exp.conv", width), f"{name}.pw_exp.bn", "relu")
+    x = depthwise(x, f"{name}.dw_mid", after, strides, "relu") if after else x
+    x = normalize(convolve(x, f"{name}.pw_proj.conv", filters), f"{name}.pw_proj.bn")
+    return layers.Add(name=f"{name}.add")([inputs, x]) if x.shape == inputs.shape else x
 
 
 def _stages(x: Tensor, stages: list[Stage]) -> Tensor:

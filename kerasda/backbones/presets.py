@@ -8,49 +8,96 @@ from typing import Any
 
 import keras
 
-from kerasda.backbones import mobilenet, pretrained
+from kerasda.backbones import mobilenet, pretrained, siglip
 from kerasda.backbones.conv_m import conv_m
 from kerasda.backbones.digits_cnn import digits_cnn
 from kerasda.backbones.dinov2 import dinov2
+from kerasda.backbones.pretrained import Published
 from kerasda.backbones.resnet import resnet
 from kerasda.graph import require_supported_keras
 from kerasda.types import Tensor
 
 MODEL_PREFIX = "kerasda_"
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
 
 @dataclass(frozen=True)
 class Preset:
+    """All that is known about a named backbone.
+
+    Attributes:
+        architecture: Maps a tensor of normalized images to one of features.
+        published: Where its pretrained weights are, if it has any.
+        image_size: The default side of its input.
+        compact: Whether it is meant for a device, so that its int8 export must succeed.
+        is_transformer: Whether it is one, in which case a CPU runs it faster with int8 weights.
+        mean: What is subtracted from each channel of an image in 0..1.
+        deviation: What each channel is then divided by.
+    """
+
     architecture: Callable[..., Tensor]
-    repository: str | None = None  # On the Hugging Face Hub.
+    published: Published | None = None
     image_size: int = 224
-    compact: bool = True  # Whether its int8 export must succeed.
+    compact: bool = True
+    is_transformer: bool = False
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    deviation: tuple[float, ...] = (0.229, 0.224, 0.225)
 
 
 PRESETS = {
     "digits_cnn": Preset(digits_cnn, image_size=32),
     "conv_m": Preset(conv_m),
-    "mobilenet_v2": Preset(mobilenet.mobilenet_v2, "timm/mobilenetv2_100.ra_in1k"),
+    "mobilenet_v2": Preset(
+        mobilenet.mobilenet_v2,
+        Published("timm/mobilenetv2_100.ra_in1k", "5afa12513b048c79b9147a5d210e9bdc50035481"),
+    ),
     "mobilenet_v3_small": Preset(
         partial(mobilenet.mobilenet_v3, stages=mobilenet.V3_SMALL, features=1024),
-        "timm/mobilenetv3_small_100.lamb_in1k",
+        Published(
+            "timm/mobilenetv3_small_100.lamb_in1k", "76b303ec28c466e9df37f4745dfb7aef20ab87ae"
+        ),
     ),
     "mobilenet_v3_large": Preset(
         partial(mobilenet.mobilenet_v3, stages=mobilenet.V3_LARGE, features=1280),
-        "timm/mobilenetv3_large_100.ra_in1k",
+        Published("timm/mobilenetv3_large_100.ra_in1k", "96f46a1c52932f27492dff66c72378eb99b443a7"),
+    ),
+    "mobilenet_v4_small": Preset(
+        mobilenet.mobilenet_v4_small,
+        Published(
+            "timm/mobilenetv4_conv_small.e2400_r224_in1k",
+            "331fb803779522b685cf942e15f914fb6741c1eb",
+        ),
     ),
     "resnet18": Preset(
-        partial(resnet, depths=(2, 2, 2, 2), bottleneck=False), "timm/resnet18.a1_in1k"
+        partial(resnet, depths=(2, 2, 2, 2), bottleneck=False),
+        Published("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
     ),
     "resnet50": Preset(
         partial(resnet, depths=(3, 4, 6, 3), bottleneck=True),
-        "timm/resnet50.tv_in1k",
+        Published(
+            "timm/resnet50.tv_in1k", "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa", "BSD-3-Clause"
+        ),
         compact=False,
     ),
-    "dinov2_small": Preset(partial(dinov2, width=384), "facebook/dinov2-small", compact=False),
-    "dinov2_base": Preset(partial(dinov2, width=768), "facebook/dinov2-base", compact=False),
+    "dinov2_small": Preset(
+        partial(dinov2, width=384),
+        Published("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
+        compact=False,
+        is_transformer=True,
+    ),
+    "dinov2_base": Preset(
+        partial(dinov2, width=768),
+        Published("facebook/dinov2-base", "f9e44c814b77203eaa57a6bdbbd535f21ede1415"),
+        compact=False,
+        is_transformer=True,
+    ),
+    "siglip2_base": Preset(
+        siglip.image_tower,
+        Published("google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"),
+        compact=False,
+        is_transformer=True,
+        mean=(0.5, 0.5, 0.5),
+        deviation=(0.5, 0.5, 0.5),
+    ),
 }
 
 
@@ -83,14 +130,14 @@ def create(
     size = image_size or preset.image_size
     pixels = keras.Input((size, size, 3) if isinstance(size, int) else (*size, 3), name="pixels")
     scaled = keras.layers.Rescaling(
-        [1 / (255 * deviation) for deviation in IMAGENET_DEVIATION],
-        [-mean / scale for mean, scale in zip(IMAGENET_MEAN, IMAGENET_DEVIATION, strict=True)],
+        [1 / (255 * deviation) for deviation in preset.deviation],
+        [-mean / scale for mean, scale in zip(preset.mean, preset.deviation, strict=True)],
         name="scaling",
     )(pixels)
     backbone = keras.Model(pixels, preset.architecture(scaled, **options), name=MODEL_PREFIX + name)
-    if preset.repository:
-        pretrained.load(backbone, pretrained.locate(preset.repository, weights))
-    default_blocks = 0 if preset.repository else "all"
+    if preset.published:
+        pretrained.load(backbone, preset.published.locate(weights))
+    default_blocks = 0 if preset.published else "all"
     _freeze(backbone, default_blocks if trainable_blocks is None else trainable_blocks)
     return backbone
 

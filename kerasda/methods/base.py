@@ -106,7 +106,7 @@ class Method(keras.Model):
         with seeding.seeded(self.seed + 1):
             self.backbone = backbones.resolve(backbone, **options)
         preset = backbones.preset_of(self.backbone)
-        pretrained = bool(preset and preset.repository)
+        pretrained = bool(preset and preset.published)
         if augmentation == "auto":
             from_scratch = preset and not pretrained
             augmentation = RandomView(0.2, 0.06, 0.15, colour=0.2) if from_scratch else None

@@ -13,7 +13,6 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 from kerasda import backbones
-from kerasda.backbones import pretrained
 from kerasda.data import Domain
 from kerasda.data.storage import slices, stack
 from kerasda.progress import track
@@ -43,14 +42,14 @@ class FeatureExtractor:
 
     def __init__(self, name: str, weights: str | Path | None = None, exact: bool = False) -> None:
         preset = backbones.PRESETS.get(name)
-        if preset is None or preset.repository is None:
-            choices = ", ".join(each for each, p in backbones.PRESETS.items() if p.repository)
+        if preset is None or preset.published is None:
+            choices = ", ".join(each for each, p in backbones.PRESETS.items() if p.published)
             raise ValueError(f"{name!r} is not a pretrained backbone. Choose from: {choices}")
         self.name, self.weights = name, weights
         self.size = (preset.image_size, preset.image_size)
-        is_slow = name.startswith("dinov2") and not tf.config.list_physical_devices("GPU")
+        is_slow = preset.is_transformer and not tf.config.list_physical_devices("GPU")
         self.quantized = is_slow and not exact
-        with pretrained.locate(preset.repository, weights).open("rb") as file:
+        with preset.published.locate(weights).open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
         precision = "int8" if self.quantized else "float32"
         self.path = cache_folder() / f"{name}-{digest}-{precision}-v{CACHE_VERSION}.sqlite"

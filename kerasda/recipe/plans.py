@@ -101,7 +101,7 @@ def _student(backbone: str, options: dict[str, Any]) -> Distillation:
     options |= {"dropout": 0.2, "bottleneck_units": 128, "augmentation": None}
     if preset.compact:
         options["augmentation"] = RandomView(zoom=0.25, shift=0.1, colour=0.2)
-    if not (preset.compact and preset.repository):
+    if not (preset.compact and preset.published):
         return Distillation(backbone, **options)
     if options["trainable_blocks"] is None:
         options["trainable_blocks"] = STUDENT_BLOCKS

@@ -35,7 +35,7 @@ def candidates(
         sides: tuple[int | None, ...] = FOR_PHOTOS.get(name, OTHER_PHOTO_SIDES)
         if image_size or not preset.compact:
             sides = (image_size,)
-        elif is_small and not preset.repository:
+        elif is_small and not preset.published:
             sides = SMALL_SIDES
         elif not is_taught:
             sides = (None, *(side for side in sides if side and side < preset.image_size))
