@@ -23,8 +23,8 @@ def embed_texts(texts: Sequence[str], weights: str | Path | None = None) -> np.n
     assert published is not None
     path = published.locate(weights)
     tokenizer = tokenizers.Tokenizer.from_file(str(published.locate(weights, "tokenizer.json")))
-    tokenizer.enable_truncation(siglip.TEXT_LENGTH)
-    encoded = tokenizer.encode_batch([text.lower() for text in texts])
+    tokenizer.truncation = tokenizers.Truncation(max_length=siglip.TEXT_LENGTH)
+    encoded = map(tokenizer.compile().encode, map(str.lower, texts))
     tokens, places = np.unique([each.ids for each in encoded], return_inverse=True)
     with safetensors.safe_open(path, "numpy") as file:
         # The vocabulary is half of the file, so only the rows in use are read.
