@@ -12,6 +12,7 @@ from kerasda.engine.supervision import row_weights
 from kerasda.methods import parts
 from kerasda.methods.base import Method
 from kerasda.tasks.classification import bottleneck
+from kerasda.selection.geometry import class_means
 from kerasda.types import Batch, Shape, Terms
 
 DOT_PRODUCT_RANGE = 8.0  # Two codes' dot product is scaled to this, whatever their length.
@@ -109,7 +110,7 @@ class DAH(Method):
     def on_epoch_end(self, feed: Feed) -> None:
         source = feed["source"].sample(parts.SAMPLE_ROWS)
         (codes,) = self.network.infer(source, ["bottleneck"])
-        means = parts.class_means(codes, source["labels"], self.network.classifier.units)
+        means = class_means(codes, source["labels"], self.network.classifier.units)
         self.network.classifier.kernel.assign(means.T * DOT_PRODUCT_RANGE / self.bits)
 
     def encoder(self) -> keras.Model:

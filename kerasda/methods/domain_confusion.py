@@ -10,6 +10,7 @@ from kerasda.engine.feed import Feed
 from kerasda.losses.common import as_rows
 from kerasda.methods import parts
 from kerasda.methods.base import Method, Objectives
+from kerasda.selection.geometry import class_means
 from kerasda.types import Batch, Shape, Terms
 
 
@@ -61,7 +62,7 @@ class DomainConfusion(Method):
             source = feed["source"].sample(parts.SAMPLE_ROWS)
             (logits,) = self.network.infer(source, ["logits"])
             softened = np.asarray(ops.softmax(logits / self.temperature))
-            self.soft_labels.assign(parts.class_means(softened, source["labels"], self.num_classes))
+            self.soft_labels.assign(class_means(softened, source["labels"], self.num_classes))
 
     def objectives(self) -> Objectives:
         return {

@@ -50,9 +50,3 @@ def run_together(model: keras.Model, *inputs: Tensor) -> list[Tensor]:
 def judged_layer(discriminator: keras.Model | None, head: keras.Model | None) -> str:
     """Names the layer to judge. A user's head and discriminator both read the backbone."""
     return "bottleneck" if discriminator is None or head is None else "features"
-
-
-def class_means(rows: np.ndarray, labels: np.ndarray, num_classes: int) -> np.ndarray:
-    """Returns the mean row of each class, and zeros for a class that has none."""
-    members = np.eye(num_classes, dtype=np.float32)[labels]
-    return members.T @ rows / np.maximum(members.sum(axis=0), 1)[:, None]

@@ -12,6 +12,12 @@ def directions(rows: np.ndarray) -> np.ndarray:
     return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12)
 
 
+def class_means(rows: np.ndarray, labels: np.ndarray, num_classes: int) -> np.ndarray:
+    """Returns the mean row of each class, and zeros for a class that has none."""
+    members = np.eye(num_classes, dtype=np.float32)[labels]
+    return members.T @ rows / np.maximum(members.sum(axis=0), 1)[:, None]
+
+
 def mutual_neighbours(rows: np.ndarray, count: int) -> np.ndarray:
     """Returns `[n, count]` indices of each row's nearest others, by cosine of the centred rows.
 

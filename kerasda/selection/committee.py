@@ -1,0 +1,99 @@
+"""Labels a target by a vote among simple classifiers on the features of frozen teachers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from kerasda.selection.geometry import class_means, directions
+from kerasda.selection.prototypes import refit_prototypes, whitening
+
+NAME_SCALE = 112.0  # SigLIP 2 multiplies cosines by this to get logits.
+NAME_HINT = 0.25  # The prototypes are given this share of those logits.
+LEAST_NAME_SKILL = 0.3
+VOTE_TEMPERATURE = 0.05  # A candidate whose agreement is this much lower counts e times less.
+
+
+@dataclass(frozen=True)
+class Features:
+    """Holds one teacher's features of labelled rows, of target rows and of any class names."""
+
+    labelled: np.ndarray
+    target: np.ndarray
+    names: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Vote:
+    """Holds what the committee made of the target.
+
+    Attributes:
+        probabilities: The weighted mean of the candidates' probabilities.
+        candidates: Each candidate's probabilities, by its description.
+        weights: Each candidate's share of the vote.
+        name_skill: How far the class names alone get on the labelled rows, from 0 for chance to 1.
+        similarities: Each row's cosine to each class, for every teacher and then for any names.
+        whitened: The target's features under all teachers, joined into unit vectors.
+    """
+
+    probabilities: np.ndarray
+    candidates: dict[str, np.ndarray]
+    weights: dict[str, float]
+    name_skill: float
+    similarities: list[np.ndarray]
+    whitened: np.ndarray
+
+    @property
+    def support(self) -> np.ndarray:
+        """Gives for each row the share of the candidates that chose the winning class."""
+        choices = np.array([each.argmax(axis=1) for each in self.candidates.values()])
+        return (choices == self.probabilities.argmax(axis=1)).mean(axis=0)
+
+
+def vote(teachers: dict[str, Features], labels: np.ndarray, num_classes: int) -> Vote:
+    """Weighs each candidate by how often it agrees with the others. No target label is needed.
+
+    Each teacher puts up a linear classifier, which ignores the target, and prototypes that are
+    refitted on it. Class names join in as far as they are right about the labelled rows.
+    """
+    from sklearn.linear_model import LogisticRegression  # It is slow to import.
+
+    candidates, spaces, similarities, name_similarities, skill = {}, [], [], [], 0.0
+    for teacher, features in teachers.items():
+        labelled, target = directions(features.labelled), directions(features.target)
+        known, rows = map(whitening(labelled, labels, num_classes), (labelled, target))
+        spaces.append((known, rows))
+        similarities.append(rows @ directions(class_means(known, labels, num_classes)).T)
+        linear = LogisticRegression(C=30, class_weight="balanced").fit(known, labels)
+        candidates[f"{teacher}, linear"] = (
+            linear.predict_proba(rows) @ np.eye(num_classes)[linear.classes_]
+        )
+        belief = refit_prototypes(known, labels, rows, num_classes)
+        candidates[f"{teacher}, prototypes"] = belief
+        if features.names is None:
+            continue
+        on_labelled, on_target = (x @ directions(features.names).T for x in (labelled, target))
+        skill = _skill(on_labelled.argmax(axis=1), labels, num_classes)
+        if skill >= LEAST_NAME_SKILL:
+            # Some names score higher on everything in the target. The source shows by how much.
+            expected = belief.mean(axis=0) @ class_means(on_labelled, labels, num_classes)
+            hints = NAME_HINT * NAME_SCALE * (on_target - on_target.mean(axis=0) + expected)
+            hinted = refit_prototypes(known, labels, rows, num_classes, hints)
+            candidates[f"{teacher}, prototypes and names"] = hinted
+            candidates[f"{teacher}, names"] = softmax(NAME_SCALE * on_target, axis=1)
+            name_similarities = [on_target]
+    known, rows = (np.hstack(each) / len(spaces) ** 0.5 for each in zip(*spaces, strict=True))
+    if len(spaces) > 1:
+        candidates["all teachers, prototypes"] = refit_prototypes(known, labels, rows, num_classes)
+
+    choices = np.array([each.argmax(axis=1) for each in candidates.values()])
+    weights = softmax((choices[:, None] == choices).mean(axis=(1, 2)) / VOTE_TEMPERATURE)
+    probabilities = np.tensordot(weights, [*candidates.values()], axes=1).astype(np.float32)
+    shares = dict(zip(candidates, weights.tolist(), strict=True))
+    return Vote(probabilities, candidates, shares, skill, similarities + name_similarities, rows)
+
+
+def _skill(predicted: np.ndarray, labels: np.ndarray, num_classes: int) -> float:
+    """Rescales the mean recall over classes, so that guessing gives 0."""
+    recall = np.mean([np.mean(predicted[labels == each] == each) for each in np.unique(labels)])
+    return max(0.0, float(recall - 1 / num_classes) / (1 - 1 / num_classes))
