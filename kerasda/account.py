@@ -12,8 +12,11 @@ class TrainingAccount:
 
     Attributes:
         choices: What was chosen and why, a sentence each.
-        candidates: The label-free scores of the models that were tried, by name.
+        candidates: The classifiers that voted on the target's labels, each with its share.
         source_validation_accuracy: The accuracy on source images that were held out of training.
+        verdict: `ready`, `check` or `do_not_ship`, if `kerasda.adapt` trained the model.
+        estimated_accuracy: The `low`, `value` and `high` of its accuracy on new target images.
+        reasons: The evidence behind the verdict, a sentence each.
         feature_maps: Under `before` and `after`, points in the plane for `source` and `target`.
         history: Each logged value by epoch.
         translations: For a generative method, a grid of its images as a base64 PNG.
@@ -22,6 +25,9 @@ class TrainingAccount:
     choices: list[str] = field(default_factory=list)
     candidates: dict[str, dict[str, float]] = field(default_factory=dict)
     source_validation_accuracy: float | None = None
+    verdict: str | None = None
+    estimated_accuracy: dict[str, float] | None = None
+    reasons: list[str] = field(default_factory=list)
     feature_maps: dict[str, dict[str, list[list[float]]]] = field(default_factory=dict)
     history: dict[str, list[float]] = field(default_factory=dict)
     translations: str | None = None

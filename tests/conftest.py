@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from kerasda.backbones import PRESETS, pretrained
+from kerasda.backbones import PRESETS
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -24,7 +24,7 @@ def needs_weights():
 
     def require(name):
         try:
-            pretrained.locate(PRESETS[name].repository, None)
+            PRESETS[name].published.locate()
         except OSError:
             if os.environ.get("CI"):
                 raise

@@ -29,6 +29,8 @@ class Preset:
         published: Where its pretrained weights are, if it has any.
         image_size: The default side of its input.
         compact: Whether it is meant for a device, so that its int8 export must succeed.
+        student_sides: The sides that the recipe tries for it, the most accurate first.
+        student_blocks: How many of its last blocks learn when it is the recipe's student.
         is_transformer: Whether it is one, in which case a CPU runs it faster with int8 weights.
         mean: What is subtracted from each channel of an image in 0..1.
         deviation: What each channel is then divided by.
@@ -38,6 +40,8 @@ class Preset:
     published: Published | None = None
     image_size: int = 224
     compact: bool = True
+    student_sides: tuple[int, ...] = (160, 128, 96, 64)
+    student_blocks: int = 7
     is_transformer: bool = False
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     deviation: tuple[float, ...] = (0.229, 0.224, 0.225)
@@ -49,6 +53,7 @@ PRESETS = {
     "mobilenet_v2": Preset(
         mobilenet.mobilenet_v2,
         Published("timm/mobilenetv2_100.ra_in1k", "5afa12513b048c79b9147a5d210e9bdc50035481"),
+        student_sides=(192, 144, 112),
     ),
     "mobilenet_v3_small": Preset(
         partial(mobilenet.mobilenet_v3, stages=mobilenet.V3_SMALL, features=1024),
@@ -59,6 +64,7 @@ PRESETS = {
     "mobilenet_v3_large": Preset(
         partial(mobilenet.mobilenet_v3, stages=mobilenet.V3_LARGE, features=1280),
         Published("timm/mobilenetv3_large_100.ra_in1k", "96f46a1c52932f27492dff66c72378eb99b443a7"),
+        student_sides=(224, 160),
     ),
     "mobilenet_v4_small": Preset(
         mobilenet.mobilenet_v4_small,
@@ -66,6 +72,7 @@ PRESETS = {
             "timm/mobilenetv4_conv_small.e2400_r224_in1k",
             "331fb803779522b685cf942e15f914fb6741c1eb",
         ),
+        student_sides=(192, 160, 128),
     ),
     "resnet18": Preset(
         partial(resnet, depths=(2, 2, 2, 2), bottleneck=False),

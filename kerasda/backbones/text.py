@@ -11,6 +11,8 @@ import tokenizers
 from kerasda.backbones import pretrained, siglip
 from kerasda.backbones.presets import PRESETS
 
+BACKBONE = "siglip2_base"
+
 
 def embed_texts(texts: Sequence[str], weights: str | Path | None = None) -> np.ndarray:
     """Returns a vector for each text, to be compared by cosine with `siglip2_base`'s features.
@@ -19,7 +21,7 @@ def embed_texts(texts: Sequence[str], weights: str | Path | None = None) -> np.n
         texts: Descriptions of images. Only the first 64 tokens of each are read.
         weights: A folder to use in place of the hub, as in `kerasda.backbones.create`.
     """
-    published = PRESETS["siglip2_base"].published
+    published = PRESETS[BACKBONE].published
     assert published is not None
     path = published.locate(weights)
     tokenizer = tokenizers.Tokenizer.from_file(str(published.locate(weights, "tokenizer.json")))

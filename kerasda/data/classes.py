@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+UNKNOWN = "unknown"  # This is the last output of a model that can reject an image.
+
 
 def spelling_key(name: str) -> str:
     """Returns a name without letter case, Unicode form and what separates its words."""

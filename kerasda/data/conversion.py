@@ -26,12 +26,13 @@ def as_domain(
     rank: int | None = None,
     size: tuple[int, int] | None = None,
     limit: int | None = None,
+    labelled: bool | None = None,
 ) -> Domain:
-    """Reads any kind of data. See `Pipeline` for the other arguments."""
+    """Reads any kind of data. See `Pipeline` and `load` for the other arguments."""
     if isinstance(data, Domain):
         return data
     if isinstance(data, str | os.PathLike):
-        return load(data)
+        return load(data, labelled=labelled)
     if isinstance(data := opened(data, name, rank), Pipeline):
         return data.read(size, limit)
     if not isinstance(data, tuple) or len(data) > 3:

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import hashlib
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from kerasda.data import images
-from kerasda.data.classes import in_order, match_classes
+from kerasda.data.classes import UNKNOWN, in_order, match_classes, spelling_key
 from kerasda.data.storage import select, stack
 from kerasda_runtime import NO_PREPROCESSING, Preprocessing, Size, map_ahead
 
@@ -204,7 +205,8 @@ class Domain:
         labels = self.required_labels()
         if labels.ndim == 2:
             width = labels.shape[1]
-            if width > 1 and class_names and width != len(self.class_names or class_names):
+            named = self.class_names or class_names or []
+            if width > 1 and class_names and width not in (len(named), len({*named} - {UNKNOWN})):
                 raise ValueError(
                     f"{self.name} has one-hot labels for {width} classes, not {len(class_names)}"
                 )
@@ -232,11 +234,21 @@ class Domain:
         if class_names is None or class_names == own:
             return replace(self, labels=labels, class_names=own)
         present, positions = np.unique(labels, return_inverse=True)
-        are_names = "".join(class_names).isdecimal() and set(map(str, present)) <= set(class_names)
+        are_names = set(map(str, present)) <= set(class_names)
         if not self.class_names and (width > 1 or not are_names):
             own[: len(class_names)] = class_names  # Bare numbers are positions among the classes.
         matches = match_classes([own[index] for index in present], class_names, self.name)
         return replace(self, labels=np.array(matches, np.int32)[positions], class_names=class_names)
+
+    def scored_against(self, class_names: list[str]) -> Domain:
+        """Works like `with_classes`, but other classes count as unknown where that is one."""
+        if class_names[-1] != UNKNOWN or not self.class_names:
+            return self.with_classes(class_names)
+        known = set(map(spelling_key, class_names))
+        if known.isdisjoint(map(spelling_key, self.class_names)) and len(self.class_names) > 1:
+            warnings.warn(f"{self.name} has none of the model's classes", stacklevel=2)
+        renamed = [name if spelling_key(name) in known else UNKNOWN for name in self.class_names]
+        return replace(self, class_names=renamed).with_classes(class_names)
 
 
 def fingerprint(domains: Iterable[Domain]) -> str:

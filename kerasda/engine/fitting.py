@@ -10,7 +10,7 @@ from kerasda.data import Domain
 from kerasda.data.conversion import opened, with_given_columns
 from kerasda.engine import monitoring, replicas, scoring
 from kerasda.engine.feed import Feed
-from kerasda.engine.feeder import Feeder
+from kerasda.engine.feeder import ROLES, Feeder
 from kerasda.engine.loop import Loop
 from kerasda.engine.protocols import Trainable
 from kerasda.engine.scoring import Batches, Logs, Scorer
@@ -21,7 +21,7 @@ from kerasda.selection.scores import MOST_ROWS, SCORES
 class Fit:
     """One call of `kerasda.methods.Method.fit`, which documents these arguments."""
 
-    batch_size: int | tuple[int, int] | None
+    batch_size: int | tuple[int, ...] | None
     epochs: int | None
     verbose: int | str
     callbacks: Any
@@ -80,14 +80,14 @@ class Fit:
 
     def _batch_sizes(self, data: dict[str, Any], default: int) -> dict[str, int]:
         given = self.batch_size
-        source, target = given if isinstance(given, tuple | list) else (given, given)
-        if any(size is not None and size < 2 for size in (source, target)):
+        source, target, *labelled = given if isinstance(given, tuple | list) else (given, given)
+        if any(size is not None and size < 2 for size in (source, target, *labelled)):
             raise ValueError(f"`batch_size` must be at least 2. Received: {given}")
         source = source or getattr(data.get("source"), "batch_size", None) or default
         target = target or getattr(data.get("target"), "batch_size", None) or source
         if min(source, target) < replicas.count():
             raise ValueError(f"`batch_size` is global: it must be at least {replicas.count()} here")
-        return {"source": source, "target": target, "target_labelled": -(-target // 2)}
+        return dict(zip(ROLES, (source, target, *labelled, -(-target // 2)), strict=False))
 
     def _read(
         self, model: Trainable, data: dict[str, Any], sizes: dict[str, int]
@@ -96,7 +96,7 @@ class Fit:
         domains: dict[str, Domain] = {}
         for role, given in data.items():
             limit = self.steps_per_epoch and self.steps_per_epoch * sizes[role]
-            domains[role] = model.input_format.domain(given, f"`{role}`", limit)
+            domains[role] = model.input_format.domain(given, f"`{role}`", limit, role != "target")
             if len(domains) == 1:
                 model.build_for(domains[role], is_source=role == "source")
         validation = self.validation_data

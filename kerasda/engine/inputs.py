@@ -32,9 +32,11 @@ class InputFormat:
     def rank(self) -> int | None:
         return None if self.shape is None else len(self.shape)
 
-    def domain(self, data: Any, name: str, limit: int | None = None) -> Domain:
+    def domain(
+        self, data: Any, name: str, limit: int | None = None, labelled: bool | None = None
+    ) -> Domain:
         size = self.shape[:2] if self.named and self.shape else None
-        return as_domain(data, name, self.rank, size, limit)
+        return as_domain(data, name, self.rank, size, limit, labelled)
 
     def domain_in_batches(
         self, data: Any, name: str, size: int | None, steps: int | None, default_size: int = 32

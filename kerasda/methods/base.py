@@ -394,7 +394,7 @@ class Method(keras.Model):
         self,
         x: Any = None,
         y: Any = None,
-        batch_size: int | tuple[int, int] | None = None,
+        batch_size: int | tuple[int, ...] | None = None,
         epochs: int | None = None,
         verbose: int | str = "auto",
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
@@ -421,8 +421,9 @@ class Method(keras.Model):
         Args:
             x: The source.
             y: Its labels, if `x` is an array: class indices, one-hot rows or names.
-            batch_size: The size for each domain, or a pair for source and target. Defaults to
-                that of a batched dataset, or else to the method's `default_batch_size`.
+            batch_size: The size for each domain, or a pair for source and target, to which a third
+                may be added for `target_labelled`. Defaults to that of a batched dataset, or else
+                to the method's `default_batch_size`.
             epochs: Defaults to as many as make the method's `default_steps`.
             validation_split: The share of the source to hold out, drawn at random.
             steps_per_epoch: Defaults to what covers the larger domain; the smaller one cycles.

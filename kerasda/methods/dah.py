@@ -11,8 +11,8 @@ from kerasda.engine.feed import Feed, Stream
 from kerasda.engine.supervision import row_weights
 from kerasda.methods import parts
 from kerasda.methods.base import Method
-from kerasda.tasks.classification import bottleneck
 from kerasda.selection.geometry import class_means
+from kerasda.tasks.classification import bottleneck
 from kerasda.types import Batch, Shape, Terms
 
 DOT_PRODUCT_RANGE = 8.0  # Two codes' dot product is scaled to this, whatever their length.

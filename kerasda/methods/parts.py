@@ -1,7 +1,6 @@
 """The small networks that methods use unless they are given the user's own."""
 
 import keras
-import numpy as np
 from keras import layers, ops
 
 from kerasda import losses

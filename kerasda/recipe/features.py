@@ -3,8 +3,9 @@
 import hashlib
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,11 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 from kerasda import backbones
+from kerasda.backbones import text
 from kerasda.data import Domain
 from kerasda.data.storage import slices, stack
 from kerasda.progress import track
+from kerasda_runtime import usable_cores
 
 CACHE_VERSION = 1  # Raise it when the same image and weights would give other features.
 BATCH_SIZE = 16
@@ -35,7 +38,7 @@ class FeatureExtractor:
     tensor would not survive DINOv2's outliers.
 
     Args:
-        name: Of a pretrained backbone.
+        name: The name of a pretrained backbone.
         weights: A folder to use in place of the hub, as in `kerasda.backbones.create`.
         exact: Whether to stay in float32.
     """
@@ -57,26 +60,28 @@ class FeatureExtractor:
 
     def __call__(self, domain: Domain) -> np.ndarray:
         with self._cache() as cache:
-
-            def stored(key: bytes) -> bytes | None:
-                row = cache.execute("SELECT value FROM items WHERE key = ?", [key]).fetchone()
-                return row and row[0]
-
-            # Of duplicate images, one is enough.
-            missing = {key: row for row, key in enumerate(domain.digests) if not stored(key)}
+            # One of several duplicate images is enough.
+            missing = {key: at for at, key in enumerate(domain.digests) if not _stored(cache, key)}
             if missing:
-                self._run = self._run or self._load(cache, stored(b"model"))
+                self._run = self._run or self._load(cache, _stored(cache, b"model"))
                 pixels = domain.take(list(missing.values())).pixels(self.size)
-                keys = iter(missing)
-                for batch in track(
-                    slices(pixels, BATCH_SIZE), len(pixels), f"Teacher on {domain.name}"
-                ):
-                    with cache:  # Each batch is a transaction, so a killed run loses only one.
-                        rows = [(next(keys), row.tobytes()) for row in self._run(batch)]
-                        cache.executemany("REPLACE INTO items VALUES (?, ?)", rows)
-            return stack(
-                np.frombuffer(stored(key) or b"", np.float32)[None] for key in domain.digests
-            )
+                keys, label = iter(missing), f"{self.name} on {domain.name}"
+                for batch in track(slices(pixels, BATCH_SIZE), len(pixels), label):
+                    _store(cache, islice(keys, len(batch)), self._run(batch))
+            return _rows(cache, domain.digests)
+
+    def embed_texts(self, texts: Sequence[str]) -> np.ndarray | None:
+        """Returns features of texts that match those of images, if this backbone has any."""
+        if self.name != text.BACKBONE:
+            return None
+        keys = [b"text " + each.encode() for each in texts]
+        with self._cache() as cache:
+            missing = {
+                key: x for key, x in zip(keys, texts, strict=True) if not _stored(cache, key)
+            }
+            if missing:
+                _store(cache, missing, text.embed_texts([*missing.values()], self.weights))
+            return _rows(cache, keys)
 
     @contextmanager
     def _cache(self) -> Iterator[sqlite3.Connection]:
@@ -86,7 +91,8 @@ class FeatureExtractor:
                 yield cache
         except sqlite3.Error as error:
             raise OSError(
-                f"The cache {self.path} failed ({error}); it is safe to delete"
+                f"The cache {self.path} failed ({error}). It is safe to delete; if its disk is "
+                "full, set KERASDA_CACHE to another folder."
             ) from error
 
     def _load(
@@ -103,7 +109,7 @@ class FeatureExtractor:
             converted = converter.convert()
             with cache:
                 cache.execute("REPLACE INTO items VALUES (?, ?)", [b"model", converted])
-        interpreter = Interpreter(model_content=converted, num_threads=os.cpu_count())
+        interpreter = Interpreter(model_content=converted, num_threads=usable_cores())
         interpreter.allocate_tensors()
 
         def run(image: np.ndarray) -> np.ndarray:
@@ -114,3 +120,18 @@ class FeatureExtractor:
             return interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
 
         return lambda pixels: np.concatenate([run(image) for image in pixels])
+
+
+def _stored(cache: sqlite3.Connection, key: bytes) -> bytes | None:
+    row = cache.execute("SELECT value FROM items WHERE key = ?", [key]).fetchone()
+    return row and row[0]
+
+
+def _store(cache: sqlite3.Connection, keys: Iterable[bytes], rows: np.ndarray) -> None:
+    with cache:  # Each batch is a transaction, so a killed run loses only one.
+        items = zip(keys, map(np.ndarray.tobytes, rows), strict=True)
+        cache.executemany("REPLACE INTO items VALUES (?, ?)", items)
+
+
+def _rows(cache: sqlite3.Connection, keys: Iterable[bytes]) -> np.ndarray:
+    return stack(np.frombuffer(_stored(cache, key) or b"", np.float32)[None] for key in keys)

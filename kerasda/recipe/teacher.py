@@ -1,72 +1,86 @@
-"""Labels the target from a frozen trunk's features, and chooses how without target labels."""
+"""Asks large frozen networks what the target's images show."""
 
-from typing import Any
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-import keras
 import numpy as np
 
 from kerasda.account import TrainingAccount
 from kerasda.data import Domain
-from kerasda.data.storage import stack
-from kerasda.methods import NeighbourhoodConsistency, SourceOnly
-from kerasda.selection import Evidence, assign_to_prototypes
+from kerasda.data.sampling import some_of_each
+from kerasda.recipe.features import FeatureExtractor
+from kerasda.selection import committee
 from kerasda.selection.geometry import directions
-from kerasda.selection.scores import MOST_ROWS, cluster_agreement
 
-VOTES = {"prototypes": 3, "source_only": 1, "neighbourhood": 1}
-TOLERANCE = 0.03  # How far below the best score a candidate may be and still vote.
-FAMILIAR = 0.65  # With no shift at all, `familiar_share` is about 0.75.
+TEACHERS = ("dinov2_base", "siglip2_base")
+PROMPT = "this is a photo of {}."
+SAMPLE_ROWS, FEWEST_A_CLASS = 600, 20  # More of the source than this hardly helps the teachers.
 
 
-def label_target(
-    source: Domain, target: Domain, labelled: Domain | None, seed: int, account: TrainingAccount
-) -> np.ndarray:
-    """Class probabilities for the target. The domains' inputs are feature vectors."""
-    names = source.class_names or []
-    known = [source] if labelled is None else [source, labelled]
-    features = np.asarray(target.inputs)
-    candidates = {
-        "prototypes": assign_to_prototypes(
-            stack(np.asarray(domain.inputs) for domain in known),
-            np.concatenate([domain.required_labels() for domain in known]),
-            features,
-            len(names),
-        )
-    }
-    for name, method in (("source_only", SourceOnly), ("neighbourhood", NeighbourhoodConsistency)):
-        identity = keras.Sequential([keras.Input(features.shape[1:]), keras.layers.Identity()])
-        model = method(identity, class_names=names, seed=seed)
-        model.compile()
-        length: dict[str, Any] = {"epochs": 1, "steps_per_epoch": model.default_steps}
-        model.fit(source, target=target, target_labelled=labelled, verbose=0, **length)
-        (candidates[name],) = model.network.infer({"inputs": features}, ["outputs"])
+@dataclass(frozen=True)
+class Lesson:
+    """Holds what the teachers make of the target.
 
-    rows = np.random.default_rng(0).permutation(len(features))[:MOST_ROWS]
-    scores = {
-        name: cluster_agreement(Evidence(features[rows], probabilities[rows]))
-        for name, probabilities in candidates.items()
-    }
-    account.candidates = {name: {"cluster_agreement": value} for name, value in scores.items()}
-    familiar = familiar_share(np.asarray(source.inputs), features)
-    if familiar > FAMILIAR:
+    Attributes:
+        vote: Their answers for the target's rows.
+        examples: The rows of the source that they saw.
+        features: Their joined, centred features of the target's rows and then of those examples.
+    """
+
+    vote: committee.Vote
+    examples: Domain
+    features: np.ndarray
+
+    def describe_in(self, account: TrainingAccount) -> None:
+        vote = self.vote
+        account.candidates = {name: {"share_of_vote": x} for name, x in vote.weights.items()}
         account.choices.append(
-            f"The target's labels come from source_only: {familiar:.0%} of its images are as near "
-            "to the source as source images are to each other, so there is little to adapt to."
+            f"{len(vote.weights)} classifiers on frozen teachers vote on the target's labels, "
+            "each weighted by its agreement with the others."
         )
-        return candidates["source_only"]
-    voters = [name for name in scores if scores[name] >= max(scores.values()) - TOLERANCE]
-    account.choices.append(
-        f"The target's labels come from {' and '.join(voters)}: of {len(scores)} candidates, "
-        "these best match the target's own clusters."
-    )
-    votes = [VOTES[name] for name in voters]
-    return np.average([candidates[name] for name in voters], axis=0, weights=votes)
+        if vote.name_similarities is None:
+            account.choices.append(
+                "The class names have no part in that. If they do not say what each class looks "
+                "like, --describe can put it in words."
+            )
 
 
-def familiar_share(source: np.ndarray, target: np.ndarray) -> float:
-    """The share of the target that is as near to the source as three quarters of the source is."""
-    random = np.random.default_rng(0)
-    source, target = (x[random.permutation(len(x))[:MOST_ROWS]] for x in (source, target))
-    source, target = (directions(x - source.mean(axis=0)) for x in (source, target))
-    within = (source @ source.T - 2 * np.eye(len(source))).max(axis=1)
-    return float(np.mean((target @ source.T).max(axis=1) >= np.quantile(within, 0.25)))
+def sample_of(source: Domain) -> Domain:
+    """Takes equally many images of each class, so that no class outweighs another."""
+    each = max(FEWEST_A_CLASS, SAMPLE_ROWS // len(source.class_names or [""]))
+    return source.take(some_of_each(source.required_labels(), each, seed=0))
+
+
+def consult(
+    teachers: Sequence[str],
+    source: Domain,
+    target: Domain,
+    labelled: Domain | None,
+    descriptions: Mapping[int, str],
+    weights: str | None,
+) -> Lesson:
+    """Runs each teacher on the target, on a sample of the source and on any `labelled` images."""
+    names, examples = source.class_names or [], sample_of(source)
+    known = [examples] if labelled is None else [examples, labelled]
+    if labelled is not None and labelled.required_labels().max() >= len(names):
+        names = labelled.class_names or []  # Some are labelled as unknown.
+    prompts = [PROMPT.format(descriptions.get(at) or in_words(x)) for at, x in enumerate(names)]
+    features, joined = {}, []
+    for teacher in teachers:
+        extract = FeatureExtractor(teacher, weights)
+        found = features[teacher] = committee.Features(
+            np.concatenate([extract(domain) for domain in known]),
+            extract(target),
+            extract.embed_texts(prompts),
+        )
+        rows = np.concatenate([found.target, found.labelled[: len(examples)]])
+        joined.append(directions(rows - rows.mean(axis=0)))
+    labels = np.concatenate([domain.required_labels() for domain in known])
+    return Lesson(committee.vote(features, labels, len(names)), examples, np.hstack(joined))
+
+
+def in_words(name: str) -> str:
+    """Turns a folder's name, such as `03_DeskLamp`, into what a caption would call it."""
+    name = re.sub(r"^\d+[._-]+(?=[^\W\d])", "", name)
+    return re.sub(r"[_\s]+|(?<=[a-z])(?=[A-Z][a-z])", " ", name).strip()

@@ -32,7 +32,8 @@ class Vote:
         candidates: Each candidate's probabilities, by its description.
         weights: Each candidate's share of the vote.
         name_skill: How far the class names alone get on the labelled rows, from 0 for chance to 1.
-        similarities: Each row's cosine to each class, for every teacher and then for any names.
+        similarities: For each teacher, every row's cosine to the mean of each labelled class.
+        name_similarities: The same for the class names, if they took part.
         whitened: The target's features under all teachers, joined into unit vectors.
     """
 
@@ -41,6 +42,7 @@ class Vote:
     weights: dict[str, float]
     name_skill: float
     similarities: list[np.ndarray]
+    name_similarities: np.ndarray | None
     whitened: np.ndarray
 
     @property
@@ -58,7 +60,7 @@ def vote(teachers: dict[str, Features], labels: np.ndarray, num_classes: int) ->
     """
     from sklearn.linear_model import LogisticRegression  # It is slow to import.
 
-    candidates, spaces, similarities, name_similarities, skill = {}, [], [], [], 0.0
+    candidates, spaces, similarities, name_similarities, skill = {}, [], [], None, 0.0
     for teacher, features in teachers.items():
         labelled, target = directions(features.labelled), directions(features.target)
         known, rows = map(whitening(labelled, labels, num_classes), (labelled, target))
@@ -81,7 +83,7 @@ def vote(teachers: dict[str, Features], labels: np.ndarray, num_classes: int) ->
             hinted = refit_prototypes(known, labels, rows, num_classes, hints)
             candidates[f"{teacher}, prototypes and names"] = hinted
             candidates[f"{teacher}, names"] = softmax(NAME_SCALE * on_target, axis=1)
-            name_similarities = [on_target]
+            name_similarities = on_target
     known, rows = (np.hstack(each) / len(spaces) ** 0.5 for each in zip(*spaces, strict=True))
     if len(spaces) > 1:
         candidates["all teachers, prototypes"] = refit_prototypes(known, labels, rows, num_classes)
@@ -90,7 +92,7 @@ def vote(teachers: dict[str, Features], labels: np.ndarray, num_classes: int) ->
     weights = softmax((choices[:, None] == choices).mean(axis=(1, 2)) / VOTE_TEMPERATURE)
     probabilities = np.tensordot(weights, [*candidates.values()], axes=1).astype(np.float32)
     shares = dict(zip(candidates, weights.tolist(), strict=True))
-    return Vote(probabilities, candidates, shares, skill, similarities + name_similarities, rows)
+    return Vote(probabilities, candidates, shares, skill, similarities, name_similarities, rows)
 
 
 def _skill(predicted: np.ndarray, labels: np.ndarray, num_classes: int) -> float:

@@ -67,7 +67,9 @@ def refit_prototypes(
     belief = softmax(target @ directions(anchors).T / TEMPERATURE + hints, axis=1)
     for _ in range(ROUNDS):
         sizes = belief.sum(axis=0)
-        moved = directions(target - (target.sum(axis=0) - sizes @ anchors) / (len(target) + SHIFT_DOUBT))
+        moved = directions(
+            target - (target.sum(axis=0) - sizes @ anchors) / (len(target) + SHIFT_DOUBT)
+        )
         sums = belief.T @ moved + SOURCE_VOTES * anchors
         # Each input is left out of the prototypes that judge it, or it would confirm itself.
         dots = moved @ sums.T

@@ -1,0 +1,58 @@
+"""Finds the target's images that belong to none of the source's classes, if it has any."""
+
+import numpy as np
+
+from kerasda.selection.committee import Vote
+from kerasda.selection.geometry import class_means, directions, mutual_neighbours
+
+FEWEST_ROWS = 100  # In fewer, a group of strangers cannot be told from chance.
+NEIGHBOURS = 7
+CORE_ROWS, CORE_MARGIN = 10, 0.25
+LEAST_SHARE = 0.2  # This much of the target must be unlike both the source and any class's core.
+LEAST_GAP = 1.5  # Very unfamiliar rows must outnumber half familiar ones by this factor.
+LEAST_SUPPORT = 0.92  # The candidates must agree this well on the rows that remain.
+
+
+def find_strangers(vote: Vote) -> np.ndarray:
+    """Returns whether each target row is a stranger.
+
+    Each row gets two scores, on scales where 0 is how near a row usually is to its second-best
+    class and 1 is a good match. One is its likeness to its class in the source. The other is its
+    likeness to that class's best matches in the target, which no shift between domains affects.
+
+    Every target has some low scores, and calling those strangers costs many points. So there are
+    none unless the low scores form a large group of their own, beside rows that are clearly known.
+    """
+    count, num_classes = vote.probabilities.shape
+    if count < FEWEST_ROWS:
+        return np.zeros(count, bool)
+    rows = np.arange(count)
+    neighbourhoods = np.c_[rows, mutual_neighbours(vote.whitened, NEIGHBOURS)]
+    labels = vote.probabilities[neighbourhoods].mean(axis=1).argmax(axis=1)
+
+    def above_second_best(similarities: np.ndarray) -> np.ndarray:
+        smooth = similarities[neighbourhoods].mean(axis=1)
+        own = smooth[rows, labels]
+        smooth[rows, labels] = -1
+        return own - np.median(smooth.max(axis=1))
+
+    margins = [*map(above_second_best, vote.similarities)]
+    weights = [1.0] * len(margins)
+    if vote.name_similarities is not None:
+        margins.append(above_second_best(vote.name_similarities))
+        weights.append(2 * vote.name_skill**2)
+    scaled = [each / max(np.quantile(each, 0.9), 1e-6) for each in margins]
+    like_source = np.average(scaled, axis=0, weights=weights)
+
+    best = {each: np.sort(like_source[labels == each])[-CORE_ROWS:].mean() for each in set(labels)}
+    is_core = like_source >= np.array([best[each] for each in labels]) - CORE_MARGIN
+    features = directions(vote.whitened - vote.whitened.mean(axis=0) / 2)
+    cores = directions(class_means(features[is_core], labels[is_core], num_classes))
+    like_core = above_second_best(features @ cores.T)
+    like_core /= max(np.median(like_core[is_core]), 1e-6)
+
+    is_stranger = (like_source < 0.35) | (like_core < 0.4)
+    is_large = np.mean((like_source < 0.3) & (like_core < 0.45)) >= LEAST_SHARE
+    is_apart = np.sum(like_source < 0.2) >= LEAST_GAP * np.sum(abs(like_source - 0.425) < 0.125)
+    is_clear = not is_stranger.all() and vote.support[~is_stranger].mean() >= LEAST_SUPPORT
+    return is_stranger & (is_large and is_apart and is_clear)
