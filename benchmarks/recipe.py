@@ -1,103 +1,181 @@
-"""The accuracy of the int8 files from `kerasda.adapt`. Needs `KERASDA_DATA`.
+"""The default recipe's int8 TFLite file, on images that the run never saw. Needs `KERASDA_DATA`.
 
-Runs whatever `results/recipe.jsonl` lacks, then writes its tables in `docs/benchmarks.md`.
+Runs whatever `results/recipe.jsonl` lacks, then writes its tables in `docs/recipe-results.md`.
 """
 
 import argparse
+import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 import kerasda
-from benchmarks.records import Records, write_table
-from benchmarks.tasks import HARD_TARGETS, TASKS, domains_of, hard_target, sketched, split
-from kerasda.data import Domain
-from kerasda.methods import Distillation, SourceOnly
-from kerasda.recipe.features import FeatureExtractor
-from kerasda_apps.evaluation import evaluate
+from benchmarks.records import PAGE, Records, write_table
+from benchmarks.tasks import RECIPE_SUITES, recipe_domains
+from kerasda.data import Domain, load_benchmark
+from kerasda.data.domain import fingerprint
+from kerasda.recipe import teacher
+from kerasda.selection.strangers import find_strangers
 from kerasda_export import export
 from kerasda_runtime import Classifier
 
-FILES = {"TFLite": "model.int8.tflite", "ONNX": "model.int8.onnx"}
-HOLDING_OUT = {"unseen": ["A→W", "A→D", "D→A"], "drawings": ["A→W", "A→C"]}
-SUITES = TASKS | HOLDING_OUT | {"hard": HARD_TARGETS}
+CONTROLS = Path(__file__).parent / "cache"
+COMMIT = subprocess.getoutput("git rev-parse --short HEAD")
+RESULTS_PAGE = PAGE.with_name("recipe-results.md")
 
 
-def run(suite: str, task: str) -> dict[str, Any]:
-    """Accuracies in percent, by the name of their column."""
-    unseen = None
-    if suite == "hard":
-        source, target = hard_target(task)
-        scored = target
-    elif suite in HOLDING_OUT:
-        source, whole, _ = domains_of("office_caltech" if "C" in task else "office31", task)
-        unseen, target = (sketched(x) if suite == "drawings" else x for x in split(whole, 0.2))
-        scored = target
-    else:
-        source, target, scored = domains_of(suite, task)
+def percent(is_true: Any) -> float:
+    return round(100 * float(np.mean(is_true)), 1)
 
+
+def accuracy(predicted: np.ndarray, labels: np.ndarray, unknown: int) -> float:
+    """Where there are strangers, this is H: the harmonic mean of two accuracies, theirs apart."""
+    is_right, is_stranger = predicted == labels, labels == unknown
+    if not is_stranger.any():
+        return percent(is_right)
+    known, recall = is_right[~is_stranger].mean(), is_right[is_stranger].mean()
+    return percent(2 * known * recall / (known + recall))
+
+
+def run_student(source: Domain, target: Domain, unseen: Domain) -> dict[str, Any]:
     model = kerasda.adapt(source, target, verbose=0)
-    results: dict[str, Any]
-    if isinstance(model, Distillation):
-        trunk = "dinov2_small" if suite == "hard" else "mobilenet_v2"
-        results = {
-            f"source only, {trunk}": source_only(trunk, source, scored),
-        }
-    else:
-        baseline = kerasda.adapt(source, target, method="source_only", verbose=0)
-        results = {"source only": baseline.evaluate(scored, verbose=0)[1]}
-    results["float"] = model.evaluate(scored, verbose=0)[1]
+    names = model.class_names or []
     with tempfile.TemporaryDirectory() as folder:
-        measured = export(model, folder, target)["files"]
-        classifiers = {kind: Classifier(Path(folder, name)) for kind, name in FILES.items()}
-        for kind, classifier in classifiers.items():
-            results[f"int8 {kind}"] = evaluate(classifier, scored)["accuracy"]
-        if unseen:
-            results["unseen, source only"] = source_only("mobilenet_v2", source, unseen)
-            results["unseen, int8 TFLite"] = evaluate(classifiers["TFLite"], unseen)["accuracy"]
-    megabytes = max(measured[name]["size_bytes"] for name in FILES.values()) / 1e6
-    return {name: round(100 * float(x), 2) for name, x in results.items()} | {"MB": megabytes}
+        files = export(model, folder, target)["files"]
+        classifier = Classifier(Path(folder, "model.int8.tflite"), threads=1)
+        adapted = target.sample(1000)
+        on_adapted, on_unseen = (
+            classifier.predict(each.pixels(classifier.size)) for each in (adapted, unseen)
+        )
+        rejected = {
+            kind: percent(classifier.predict(frames).argmax(axis=1) == len(names) - 1)
+            for kind, frames in foreign_frames(unseen, classifier.size).items()
+        }
+    truth, labels = (each.scored_against(names).required_labels() for each in (adapted, unseen))
+    return {
+        "adapted": accuracy(on_adapted.argmax(axis=1), truth, len(names) - 1),
+        "unseen": accuracy(on_unseen.argmax(axis=1), labels, len(names) - 1),
+        "plain accuracy": percent(on_unseen.argmax(axis=1) == labels),
+        "never unknown": percent(on_unseen[:, :-1].argmax(axis=1) == labels),
+        "images": len(unseen),
+        "calibration error": calibration_error(on_unseen, labels),
+        "verdict": model.account.verdict,
+        "estimate": model.account.estimated_accuracy,
+        "rejected": rejected,
+        "megabytes": files["model.int8.tflite"]["size_bytes"] / 1e6,
+    }
 
 
-def source_only(trunk: str, source: Domain, scored: Domain) -> float:
-    """The float accuracy of a frozen trunk's head. Tasks share the trunk's cached features."""
-    extract = FeatureExtractor(trunk, exact=True)
-    source, scored = (domain.with_inputs(extract(domain)) for domain in (source, scored))
-    identity = keras.Sequential([keras.Input(source.input_shape), keras.layers.Identity()])
-    model = SourceOnly(identity, seed=0)
-    model.compile()
-    model.fit(source, verbose=0)
-    return model.evaluate(scored, verbose=0)[1]
+def run_control(source: Domain, target: Domain, unseen: Domain) -> dict[str, Any]:
+    """Runs the recipe with the source as its own target. Tasks with one source share the model."""
+    path = CONTROLS / f"{COMMIT}-{fingerprint([source])[:12]}.keras"
+    if not path.exists():
+        CONTROLS.mkdir(exist_ok=True)
+        kerasda.adapt(source, teacher.sample_of(source.with_classes()), verbose=0).save(path)
+    model = keras.saving.load_model(path)
+    labels = unseen.scored_against(model.class_names).required_labels()
+    predicted = model.predict(unseen, verbose=0).argmax(axis=1)
+    return {"unseen": accuracy(predicted, labels, model.num_classes - 1)}
+
+
+def run_teachers(source: Domain, target: Domain, unseen: Domain) -> dict[str, Any]:
+    source = source.with_classes()
+    names = [*(source.class_names or []), "unknown"]
+    vote = teacher.consult(teacher.TEACHERS, source, target, None, {}, None).vote
+    labels, unknown = target.scored_against(names).required_labels(), len(names) - 1
+    answers = np.where(find_strangers(vote), unknown, vote.probabilities.argmax(axis=1))
+    linear = vote.candidates["siglip2_base, linear"].argmax(axis=1)
+    return {"vote": accuracy(answers, labels, unknown), "linear": accuracy(linear, labels, unknown)}
+
+
+def foreign_frames(images: Domain, size: tuple[int, int]) -> dict[str, np.ndarray]:
+    """Makes frames of no class, in other ways than training does."""
+    random, pixels = np.random.default_rng(0), images.sample(40).pixels(size)
+    levels = np.linspace(0, 255, len(pixels))[:, None, None, None]
+    frames = {
+        "blank": levels + random.normal(0, 2, pixels.shape),
+        "noise": random.integers(0, 256, pixels.shape),
+        "defocused": gaussian_filter(pixels, (0, size[0] / 20, size[1] / 20, 0)),
+    }
+    others = ("pacs", "photo") if images.name.startswith("office") else ("office31", "dslr")
+    frames["objects"] = load_benchmark(*others).sample(100).pixels(size)
+    return {kind: each.clip(0, 255).astype(np.uint8) for kind, each in frames.items()}
+
+
+def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """Computes the expected calibration error over ten equal bins of confidence."""
+    confidence = probabilities.max(axis=1)
+    gaps = (probabilities.argmax(axis=1) == labels) - confidence
+    bins = np.minimum(confidence * 10, 9).astype(int)
+    return round(float(np.abs(np.bincount(bins, gaps)).sum() / len(labels)), 3)
+
+
+PARTS: dict[str, Callable[[Domain, Domain, Domain], dict[str, Any]]] = {
+    "teachers": run_teachers,
+    "student": run_student,
+    "control": run_control,
+}
+COLUMNS = {
+    "unseen": ("student", "unseen"),
+    "its control": ("control", "unseen"),
+    "adapted images": ("student", "adapted"),
+    "teachers": ("teachers", "vote"),
+    "their control": ("teachers", "linear"),
+}
 
 
 def write_tables(records: Records) -> None:
-    for suite, tasks in SUITES.items():
-        runs = {
-            task: row["results"] for task in tasks for row in records.find(suite=suite, task=task)
+    found = {(row["task"], row["part"]): row["results"] for row in records.find()}
+    for suite, tasks in RECIPE_SUITES.items():
+        columns = {
+            heading: [found.get((task, part), {}).get(key, np.nan) for task in tasks]
+            for heading, (part, key) in COLUMNS.items()
         }
-        if runs:
-            columns = list(next(iter(runs.values())))
-            values = {task: [results[name] for name in columns] for task, results in runs.items()}
-            values["**mean**"] = np.mean(list(values.values()), axis=0)
-            rows = [
-                [task, *(f"{x:.1f}" for x in row[:-1]), f"{row[-1]:.2f}"]
-                for task, row in values.items()
-            ]
-            write_table(f"recipe {suite}", ["task", *columns], rows)
+        columns = {heading: x for heading, x in columns.items() if not np.isnan(x).all()}
+        rows = dict(zip(tasks, np.transpose([*columns.values()]), strict=False))
+        if suite in ("office31", "open", "universal") and rows:
+            rows["**mean**"] = np.mean([*rows.values()], axis=0)
+        cells = [
+            [task, *(f"{x:.1f}".replace("nan", "") for x in row)] for task, row in rows.items()
+        ]
+        write_table(f"recipe {suite}", ["task", *columns], cells, RESULTS_PAGE)
+    students = {task: results for (task, part), results in found.items() if part == "student"}
+    header = ["task", "unseen images", "accuracy", "never unknown", "estimate", "verdict", "ECE"]
+    verdicts = [
+        [
+            task,
+            *(str(x[key]) for key in ("images", "plain accuracy", "never unknown")),
+            "{value:.0%} ({low:.0%} to {high:.0%})".format(**x["estimate"]).replace("%", ""),
+            x["verdict"],
+            str(x["calibration error"]),
+            *(f"{share:.0f}" for share in x["rejected"].values()),
+        ]
+        for task, x in students.items()
+    ]
+    write_table(
+        "verdicts", [*header, "blank", "noise", "defocused", "objects"], verdicts, RESULTS_PAGE
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", choices=list(SUITES))
     parser.add_argument("--tasks", nargs="*", help="default: all")
+    parser.add_argument("--parts", nargs="*", choices=list(PARTS), default=list(PARTS))
     arguments = parser.parse_args()
     records = Records("recipe")
-    for task in SUITES[arguments.suite] if arguments.tasks is None else arguments.tasks:
-        if not records.find(suite=arguments.suite, task=task):
-            records.add(suite=arguments.suite, task=task, results=run(arguments.suite, task))
+    every_task = [task for tasks in RECIPE_SUITES.values() for task in tasks]
+    for task in every_task if arguments.tasks is None else arguments.tasks:
+        for part in arguments.parts:
+            is_pointless = part == "teachers" and task in RECIPE_SUITES["digits"]
+            if not is_pointless and not records.find(task=task, part=part):
+                results = PARTS[part](*recipe_domains(task))
+                records.add(task=task, part=part, commit=COMMIT, results=results)
+                keras.backend.clear_session()
     write_tables(records)
 
 

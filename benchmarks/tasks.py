@@ -1,10 +1,10 @@
 """The benchmarks' tasks, and their data."""
 
+from dataclasses import replace
 from functools import cache
 from itertools import permutations
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
 
 from kerasda.data import Domain, load_benchmark
 
@@ -15,14 +15,27 @@ TASKS = {
     "office31": ["A→W", "D→W", "W→D", "A→D", "D→A", "W→A"],
     "office_caltech": [f"{source}→{target}" for source, target in permutations("ACDW", 2)],
 }
-HARD_TARGETS = [
-    *(
-        f"{task}, {kind}"
-        for task in ("A→W", "D→A")
-        for kind in ("a third of the classes", "long tail", "100 images")
-    ),
-    "A→A, no shift",
-]
+ELSEWHERE = {
+    "photo→cartoon": "pacs",
+    "ucmerced→rsscn7": "aerial",
+    "rsscn7→ucmerced": "aerial",
+    "tecom→cellavision": "white_cells",
+    "cellavision→tecom": "white_cells",
+}
+HARD_KINDS = ("a third of the classes", "long tail", "100 images", "15 images", "50:1 source")
+RECIPE_SUITES = {
+    "office31": TASKS["office31"],
+    "elsewhere": [*ELSEWHERE],
+    "digits": TASKS["digits"],
+    "hard": [
+        *(f"{task}, {kind}" for task in ("A→W", "D→A") for kind in HARD_KINDS),
+        "A→W, 64 pixels",
+        "A→A, no shift",
+    ],
+    "open": [f"{task}, open" for task in TASKS["office31"]],
+    "universal": [f"{task}, universal" for task in TASKS["office31"]],
+    "others": ["rsscn7→ucmerced, others"],
+}
 
 _load = cache(load_benchmark)
 
@@ -37,15 +50,50 @@ def domains_of(benchmark: str, task: str) -> tuple[Domain, Domain, Domain]:
     return _load(benchmark, DOMAINS[source]), adapted, adapted
 
 
+def recipe_domains(name: str) -> tuple[Domain, Domain, Domain]:
+    """Returns the source, the target to adapt to, and target images that no run may see."""
+    task, _, kind = name.partition(", ")
+    if task in TASKS["digits"]:
+        return domains_of("digits", task)
+    if task in ELSEWHERE:
+        source, target = (_load(ELSEWHERE[task], part) for part in task.split("→"))
+    else:
+        source, target = hard_target(name) if kind else domains_of("office31", task)[:2]
+    if kind == "others":
+        others = _load("aerial", "ucmerced_others")
+        names = [(target.class_names or [])[label] for label in target.required_labels()]
+        paths = [*target.inputs, *others.inputs]
+        target = Domain.from_names(paths, names + ["other"] * len(others), target.name)
+    if kind.endswith(" images"):
+        unseen, rest = split(domains_of("office31", task)[1], 0.2)
+        return source, rest.sample(int(kind.split()[0])), unseen
+    unseen, adapted = split(target, 0.2)
+    return source, adapted, unseen
+
+
 def hard_target(name: str) -> tuple[Domain, Domain]:
-    """The source and the target of one of `HARD_TARGETS`, from Office-31."""
+    """Returns a source and a target that are made from Office-31, such as `A→W, long tail`."""
     task, kind = name.split(", ")
     source, target, _ = domains_of("office31", task)
     if kind == "no shift":
         target, source = split(source, 0.3)
         return source, target
-    if kind == "100 images":
-        return source, target.sample(100)
+    if kind.endswith(" images"):
+        return source, target.sample(int(kind.split()[0]))
+    if kind == "64 pixels":
+        return source.with_inputs(source.pixels((64, 64))), target.with_inputs(
+            target.pixels((64, 64))
+        )
+    if kind == "50:1 source":
+        members = [np.flatnonzero(source.labels == label) for label in range(31)]
+        kept_rows = [rows[: 2 if label % 2 else 100] for label, rows in enumerate(members)]
+        return source.take(np.concatenate(kept_rows)), target
+    if kind in ("open", "universal"):
+        # Ten classes are shared, the next ten are the source's, and the rest are strangers.
+        count, labels = 10 if kind == "open" else 20, target.required_labels()
+        source = source.take(np.flatnonzero(source.required_labels() < count))
+        source = replace(source, class_names=(source.class_names or [])[:count])
+        return source, target.take(np.flatnonzero((labels < 10) | (labels >= 20)))
     random, labels = np.random.default_rng(0), target.required_labels()
     counts = np.bincount(labels)
     ranks = random.permutation(len(counts))
@@ -62,14 +110,3 @@ def split(domain: Domain, share: float) -> tuple[Domain, Domain]:
     """A random share of the images, and the rest. Identical files stay on one side."""
     draws = np.array([int.from_bytes(digest[-2:]) / 2**16 for digest in domain.digests])
     return domain.take(np.flatnonzero(draws < share)), domain.take(np.flatnonzero(draws >= share))
-
-
-def sketched(domain: Domain) -> Domain:
-    """Photos as pencil drawings: grey strokes wherever a pixel is darker than its surroundings."""
-
-    def sketch(pixels: np.ndarray) -> np.ndarray:
-        grey = pixels.mean(axis=-1) + 8
-        strokes = np.minimum(grey / gaussian_filter(grey, 3), 1) ** 4
-        return np.dstack([np.uint8(255 * strokes)] * 3)
-
-    return domain.with_inputs(np.stack([sketch(each) for each in domain.pixels((224, 224))]))

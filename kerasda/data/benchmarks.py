@@ -28,6 +28,7 @@ def load_benchmark(name: str, part: str, root: str | Path | None = None) -> Doma
     | `office31` | `amazon`, `dslr`, `webcam` | `office31/PART/images/CLASS/` |
     | `office_caltech` | those, `caltech` | `office_caltech/PART/CLASS/`, or `caltech10/` and `office31/` |
     | `office_home` | `Art`, `Clipart`, `Product`, `Real World` | `office_home/PART/CLASS/` |
+    | `pacs`, `aerial`, `white_cells` | the name of a domain's folder | `NAME/PART/CLASS/` |
     | `imageclef` | `b`, `c`, `i`, `p` | `imageclef/PART/` and `imageclef/list/PARTList.txt` |
     | `mnist` | `train`, `test` | `mnist/` with the four gzipped IDX files |
     | `usps` | `train`, `test` | `usps/usps.h5` |
@@ -98,6 +99,9 @@ READERS: dict[str, Callable[[Path, str], Domain]] = {
     "office31": _class_folders,
     "office_caltech": _office_caltech,
     "office_home": _class_folders,
+    "pacs": _class_folders,
+    "aerial": _class_folders,
+    "white_cells": _class_folders,
     "imageclef": _imageclef,
     "mnist": _mnist,
     "usps": _usps,

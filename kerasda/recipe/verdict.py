@@ -17,7 +17,6 @@ from kerasda.selection.estimates import Estimate, estimate_accuracy
 
 READY, READY_AT_WORST, UNFIT = 0.92, 0.85, 0.7
 OWN_EVIDENCE_ERROR = 0.1  # A model's own features confirm its mistakes, by about this much.
-LEAST_SUPPORT = 0.7  # An answer is doubted if a smaller share of the candidates gave it.
 CONFUSED_SHARE = 0.2
 TEMPERATURES = (0.4, 4.0)
 MOST_ROWS = 1024
@@ -47,7 +46,7 @@ class Reference:
     ) -> Self:
         """Takes the teachers' word. Which class a stranger is nearest to is no cause for doubt."""
         answers = probabilities.argmax(axis=1)
-        is_doubted = (vote.support < LEAST_SUPPORT) & (answers == vote.probabilities.argmax(axis=1))
+        is_doubted = vote.is_doubted & (answers == vote.probabilities.argmax(axis=1))
         return cls(target, answers, is_doubted, is_held_out, is_independent=True)
 
     @classmethod

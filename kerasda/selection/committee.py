@@ -11,6 +11,8 @@ from kerasda.selection.prototypes import refit_prototypes, whitening
 NAME_SCALE = 112.0  # SigLIP 2 multiplies cosines by this to get logits.
 NAME_HINT = 0.25  # The prototypes are given this share of those logits.
 LEAST_NAME_SKILL = 0.3
+LEAST_SUPPORT = 0.7  # An answer is doubted if a smaller share of the candidates gave it.
+MOST_DOUBTED = 0.4  # If more of the target is in doubt, nothing that was fitted to it may vote.
 VOTE_TEMPERATURE = 0.05  # A candidate whose agreement is this much lower counts e times less.
 
 
@@ -30,7 +32,7 @@ class Vote:
     Attributes:
         probabilities: The weighted mean of the candidates' probabilities.
         candidates: Each candidate's probabilities, by its description.
-        weights: Each candidate's share of the vote.
+        weights: The share of the vote that each candidate had, if any.
         name_skill: How far the class names alone get on the labelled rows, from 0 for chance to 1.
         similarities: For each teacher, every row's cosine to the mean of each labelled class.
         name_similarities: The same for the class names, if they took part.
@@ -50,6 +52,10 @@ class Vote:
         """Gives for each row the share of the candidates that chose the winning class."""
         choices = np.array([each.argmax(axis=1) for each in self.candidates.values()])
         return (choices == self.probabilities.argmax(axis=1)).mean(axis=0)
+
+    @property
+    def is_doubted(self) -> np.ndarray:
+        return self.support < LEAST_SUPPORT
 
 
 def vote(teachers: dict[str, Features], labels: np.ndarray, num_classes: int) -> Vote:
@@ -88,11 +94,17 @@ def vote(teachers: dict[str, Features], labels: np.ndarray, num_classes: int) ->
     if len(spaces) > 1:
         candidates["all teachers, prototypes"] = refit_prototypes(known, labels, rows, num_classes)
 
-    choices = np.array([each.argmax(axis=1) for each in candidates.values()])
-    weights = softmax((choices[:, None] == choices).mean(axis=(1, 2)) / VOTE_TEMPERATURE)
-    probabilities = np.tensordot(weights, [*candidates.values()], axes=1).astype(np.float32)
-    shares = dict(zip(candidates, weights.tolist(), strict=True))
-    return Vote(probabilities, candidates, shares, skill, similarities, name_similarities, rows)
+    def result(voters: dict[str, np.ndarray]) -> Vote:
+        choices = np.array([each.argmax(axis=1) for each in voters.values()])
+        weights = softmax((choices[:, None] == choices).mean(axis=(1, 2)) / VOTE_TEMPERATURE)
+        probabilities = np.tensordot(weights, [*voters.values()], axes=1).astype(np.float32)
+        shares = dict(zip(voters, weights.tolist(), strict=True))
+        return Vote(probabilities, candidates, shares, skill, similarities, name_similarities, rows)
+
+    if (everyone := result(candidates)).is_doubted.mean() <= MOST_DOUBTED:
+        return everyone
+    # Prototypes then follow clusters that are not classes, and all make the same mistakes.
+    return result({name: each for name, each in candidates.items() if "prototypes" not in name})
 
 
 def _skill(predicted: np.ndarray, labels: np.ndarray, num_classes: int) -> float:

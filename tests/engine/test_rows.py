@@ -66,7 +66,7 @@ def test_the_recipe_teaches_a_target_that_shuffles(needs_weights):
     source, target = slices(shapes(60, 0)), slices(images).shuffle(60)
     model = kerasda.adapt(source, target, class_names=CLASSES, steps=111, verbose=0, **settings)
     assert model.account.history["distillation_loss"][-1] < 0.7  # Random pairs leave log 3.
-    assert (model.class_names, int(model.schedule.step)) == (CLASSES, 111)
+    assert (model.class_names, int(model.schedule.step)) == ([*CLASSES, "unknown"], 111)
     assert model.evaluate(images, labels, verbose=0)[1] > 0.8
 
 

@@ -2,22 +2,14 @@ import numpy as np
 import pytest
 
 import kerasda
-from kerasda.account import TrainingAccount
 from kerasda.data import Domain, load
+from kerasda.recipe import empty_frames, plans, teacher
 from kerasda.recipe.features import FeatureExtractor
-from kerasda.recipe.splitting import hold_out
-from kerasda.recipe.teacher import label_target
-from tests.selection.test_selection import clusters
-from tests.shifts import save_folder, shapes
-
-
-@pytest.mark.parametrize(("shift", "chosen"), [(2.0, "prototypes"), (0.0, "little to adapt to")])
-def test_the_teacher_labels_a_target_that_lacks_classes(shift, chosen):
-    source = Domain(*clusters([30] * 12, 0)).with_classes()
-    features, labels = clusters([60, 40, 20, 10], 1, shift)
-    probabilities = label_target(source, Domain(features), None, 0, account := TrainingAccount())
-    assert np.mean(probabilities.argmax(axis=1) == labels) > 0.95
-    assert chosen in account.choices[0]
+from kerasda.recipe.splitting import held_out_rows, hold_out
+from kerasda_apps.evaluation import evaluate
+from kerasda_export import export
+from kerasda_runtime import Classifier
+from tests.shifts import CLASSES, save_folder, shapes
 
 
 def test_features_are_cached_by_content(tmp_path, needs_weights, monkeypatch):
@@ -43,34 +35,89 @@ def test_a_damaged_cache_is_named(tmp_path, needs_weights, monkeypatch):
 def test_duplicates_are_not_held_out():
     images, labels = shapes(90, 0)
     twice = np.r_[np.arange(90), np.arange(60)]
-    training, held_out = hold_out(Domain(images[twice], labels[twice]), (8, 8))
-    assert len(held_out) > 10
+    training, held_out = hold_out(Domain(images[twice], labels[twice]))
+    assert len(held_out) > 9
     assert not set(training.digests) & set(held_out.digests)
 
 
-def test_a_student_learns_real_photos_from_its_teacher(benchmark_data, needs_weights):
-    for name in ("dinov2_small", "mobilenet_v2"):
+def test_of_a_single_clip_the_last_frames_are_held_out():
+    positions = np.random.default_rng(0).permutation(100)
+    clip = Domain(shapes(100, 0)[0], clips=np.zeros(100, int))
+    assert sorted(positions[held_out_rows(clip, positions)]) == list(range(90, 100))
+
+
+def test_the_teachers_see_only_a_sample_of_a_large_source():
+    source = Domain(np.zeros((100_000, 1)), np.arange(100_000) % 50 // 49).with_classes()
+    assert np.bincount(teacher.sample_of(source).labels).tolist() == [300, 300]
+
+
+def test_folder_names_become_words():
+    names = ["03_DeskLamp", "back_pack", "100234", "iPad", "3d printer"]
+    assert [*map(teacher.in_words, names)] == [
+        "Desk Lamp",
+        "back pack",
+        "100234",
+        "i Pad",
+        "3d printer",
+    ]
+
+
+def test_a_kind_of_frame_that_the_source_labels_is_not_made_as_empty():
+    def plain(frames):
+        return np.sum(
+            (np.ptp(frames, axis=(1, 2)).max(axis=1) == 0) & (frames.max(axis=(1, 2, 3)) < 9)
+        )
+
+    images = shapes(60, 0, side=32)[0]
+    with_black = np.concatenate([images, 0 * images[:1]])
+    assert plain(empty_frames.make(images, images, 200, seed=0)) > 3
+    assert plain(empty_frames.make(with_black, images, 200, seed=0)) == 0
+    assert empty_frames.are_flat(with_black, images).tolist() == [False] * 60 + [True]
+    assert not empty_frames.are_flat(with_black, with_black).any()
+
+
+def test_small_photos_get_teachers_but_small_digits_do_not(benchmark_data):
+    def from_scratch(domain):
+        small = domain.with_classes().with_inputs(domain.pixels((32, 32)))
+        return plans.learns_from_scratch(small, small, None)
+
+    assert from_scratch(kerasda.data.load_benchmark("usps", "train"))
+    assert not from_scratch(kerasda.data.load_benchmark("office_caltech", "amazon").sample(200))
+
+
+def test_a_source_class_named_unknown_is_that_output_and_closed_set_has_none():
+    def names(class_names, **options):
+        source = Domain(*shapes(30, 0), class_names)
+        options |= {"backbone": "digits_cnn", "image_size": 8, "steps": 2, "verbose": 0}
+        return kerasda.adapt(source, shapes(9, 1)[0], **options).class_names
+
+    assert names(["Unknown", "block", "pole"]) == ["block", "pole", "unknown"]
+    assert names(CLASSES, closed_set=True) == CLASSES
+
+
+def test_the_default_teachers_beat_the_source_alone_on_cartoons(
+    benchmark_data, needs_weights, tmp_path
+):
+    for name in (*teacher.TEACHERS, "mobilenet_v4_small"):
         needs_weights(name)
-    source, target = (
-        kerasda.data.load_benchmark("office_caltech", part).sample(120)
-        for part in ("amazon", "webcam")
-    )
-    model = kerasda.adapt(
-        source, target, teacher="dinov2_small", image_size=96, steps=60, batch_size=16, verbose=0
-    )
-    control = kerasda.adapt(
-        source, target, method="source_only", image_size=96, steps=60, verbose=0
-    )
-    assert model.evaluate(target, verbose=0)[1] > max(
-        0.8, control.evaluate(target, verbose=0)[1] + 0.1
-    )
+    source = kerasda.data.load_benchmark("pacs", "photo").sample(42)
+    target = kerasda.data.load_benchmark("pacs", "cartoon").sample(70)
+    settings = {"image_size": 96, "steps": 120, "verbose": 0}
+    model = kerasda.adapt(source, target, describe={"Person": "a human being"}, **settings)
+    control = kerasda.adapt(source, target, method="source_only", **settings)
+    report = export(model, tmp_path, target)
+    classifier = Classifier(tmp_path / "model.int8.tflite")
+    floor = max(0.8, control.evaluate(target, verbose=0)[1] + 0.2)
+    assert evaluate(classifier, target)["accuracy"] > floor
+    assert classifier.classify(np.zeros((480, 640, 3), np.uint8))[0] == "unknown"
+    assert report["verdict"] != "ready"  # Seven held-out images cannot show that.
+    assert any("names" in name for name in report["candidates"])
 
 
 def test_without_a_hub_the_error_says_how_to_supply_weights(monkeypatch):
-    def unreachable(*_):
+    def unreachable(*_, **__):
         raise ConnectionError
 
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
     with pytest.raises(OSError, match="--weights FOLDER"):
         kerasda.adapt(shapes(9, 0, side=80), shapes(9, 1, side=80)[0])
