@@ -1,4 +1,4 @@
-"""Our int8 files beside the stock converters'. Needs `KERASDA_DATA` and the `test` extra.
+"""Compares our int8 files with the stock converters'. Needs `KERASDA_DATA` and the `test` extra.
 
 `accuracy` makes and scores the files, and `latency` then times them, which needs an idle machine.
 """
@@ -20,7 +20,8 @@ from benchmarks.records import Records, write_table
 from benchmarks.tasks import domains_of
 from kerasda.recipe.features import cache_folder
 from kerasda_apps.evaluation import evaluate
-from kerasda_export import export, inference
+from kerasda_export import export
+from kerasda_export.description import inference_graph
 from kerasda_runtime import Classifier
 
 PRETRAINED = {
@@ -68,11 +69,8 @@ def score(name: str, benchmark: str, task: str) -> dict[str, Any]:
     model = kerasda.adapt(source, target, verbose=0, **options)
     shutil.rmtree(folder := folder_of(name, task), ignore_errors=True)
     report = export(model, folder, target)
-    graph = inference.pixel_graph(model.target_parts(), inference.image_shape(model), (0, 255))
-    graph = inference.as_classifier(
-        graph, pixels := target.sample(128).pixels(graph.size), model.class_names
-    )
-    stock_converters.write_int8(graph, pixels, folder)
+    graph = inference_graph(model)
+    stock_converters.write_int8(graph, target.sample(128).pixels(graph.size), folder)
     files = [
         "model.float.tflite",
         *(f"{x}.int8.{y}" for x in ("stock", "model") for y in SUFFIXES.values()),
@@ -88,7 +86,7 @@ def score(name: str, benchmark: str, task: str) -> dict[str, Any]:
 
 
 def time_files(folder: Path) -> dict[str, Any]:
-    """The files take turns, five times over."""
+    """Times the files in turn, five times over."""
     paths = [folder / f"{stem}.{suffix}" for suffix in SUFFIXES.values() for stem in KINDS.values()]
     classifiers = [Classifier(path, threads=1) for path in paths]
     times = np.median([[each.latency_ms(0.1) for each in classifiers] for _ in range(5)], axis=0)
@@ -99,7 +97,7 @@ def time_files(folder: Path) -> dict[str, Any]:
 
 
 def time_folder(task: str) -> dict[str, list[float]]:
-    """Whole commands on copies of a domain's photos, in seconds."""
+    """Times whole commands on copies of a domain's photos, in seconds."""
     bundle, photos = folder_of("recipe", "A→W"), folder_of("photos", task)
     photos.mkdir(exist_ok=True)
     for index, path in zip(range(PHOTOS), cycle(domains_of("office31", task)[1].input_names)):

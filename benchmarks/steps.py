@@ -7,6 +7,7 @@ import numpy as np
 
 from benchmarks.records import write_table
 from kerasda.data import Domain
+from kerasda.engine.feed import Columns
 from kerasda.engine.feeder import Feeder
 from kerasda.engine.stepper import Stepper
 from kerasda.methods import METHODS, Method, SourceOnly
@@ -16,17 +17,22 @@ IMAGES = np.random.default_rng(0).integers(0, 256, (640, 32, 32, 3), np.uint8)
 LABELS = np.arange(len(IMAGES)) % 10
 
 
-def seconds_an_image(method: type[Method], batch_size: int) -> Callable[[], float]:
-    """A function that times some steps after the warm-up, with default settings."""
-    model = method("digits_cnn", 10)
-    model.compile()
+def first_batches(model: Method, batch_size: int) -> dict[str, Columns]:
+    """Gets a compiled model ready to train, and returns the batches of some steps that adapt."""
     domains = {"source": Domain(IMAGES, LABELS), "target": Domain(IMAGES)}
-    if "target_labelled" in method.requires:
+    if "target_labelled" in model.requires:
         domains["target_labelled"] = Domain(IMAGES[:30], LABELS[:30])
     model.begin_fit()
     sizes = {"source": batch_size, "target": batch_size, "target_labelled": batch_size // 2}
     feed = Feeder(model, domains, sizes, shuffle=True, class_weight=None).feed
-    batches = {role: x.take(range(STEPS)) for role, x in feed.items() if role in model.adapts_on}
+    return {role: x.take(range(STEPS)) for role, x in feed.items() if role in model.adapts_on}
+
+
+def seconds_an_image(method: type[Method], batch_size: int) -> Callable[[], float]:
+    """Returns a function that times some steps after the warm-up, with default settings."""
+    model = method("digits_cnn", 10)
+    model.compile()
+    batches = first_batches(model, batch_size)
     images = sum(view["inputs"].shape[1] for view in batches.values())
     stepper = Stepper(model, batches)
 

@@ -3,8 +3,9 @@
     python predict.py MODEL IMAGE_VIDEO_OR_FOLDER...    prints path,label,confidence as CSV
     python predict.py MODEL --check                     tests the model on this device
 
-Needs NumPy, Pillow and the model's runtime: `onnxruntime` for `.onnx` files, `ai-edge-litert`
-for `.tflite` files. Video needs `av`. Other scripts can `from predict import Classifier`.
+It needs Python 3.9, NumPy, Pillow 9.4 and the model's runtime: `onnxruntime` for `.onnx` files,
+`ai-edge-litert` for `.tflite` files. Video needs `av`. Other scripts can
+`from predict import Classifier`.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ import math
 import os
 import re
 import sys
+import tempfile
 import threading
 import time
 import zipfile
@@ -28,7 +30,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import chain, islice, takewhile
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, Union
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageStat, ImageTransform
@@ -62,14 +64,17 @@ TRANSPOSITIONS = {
 USUAL_WHITES = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
 PREPROCESSING_FILE = "preprocessing.json"
 SAMPLE_FILE = "sample.npz"
+TASK_FILE = "task.txt"
 BATCH_SIZE = 16
+LABEL_TASKS = ("classification", "multi_label")  # The outputs of the others are plain numbers.
+UNKNOWN = "unknown"
 CGROUP_FOLDER = Path("/sys/fs/cgroup")
 CPU_QUOTA_FILES = [["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]]  # v2 and v1.
 
 Size = tuple[int, int]  # Height, width.
 Region = tuple[int, int, int, int]  # Left, top, width, height.
 PixelRange = tuple[float, float]  # The values that stand for black and white.
-Decoded = Image.Image | np.ndarray  # An array holds pixels of more than 8 bits.
+Decoded = Union[Image.Image, np.ndarray]  # An array holds pixels of more than 8 bits.
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -206,8 +211,9 @@ def _low_bytes(path: Path) -> Image.Image:
             return arguments[:-1] + opposite[arguments[-1]]
         return (swapped(arguments[0]), *arguments[1:])
 
+    make_tile = getattr(ImageFile, "_Tile", lambda *fields: fields)  # Pillow 9 has plain tuples.
     with open_image(path) as image:
-        image.tile = [tile._replace(args=swapped(tile.args)) for tile in image.tile]
+        image.tile = [make_tile(*tile[:3], swapped(tile[3])) for tile in image.tile]
         return _upright(image)
 
 
@@ -335,7 +341,7 @@ def to_pixels(
     part = crop(image, preprocessing.region)
     if isinstance(part, np.ndarray):
         part = Image.fromarray(to_8_bits(part, preprocessing.pixel_range))
-    if part.has_transparency_data:
+    if part.mode in ("LA", "La", "PA", "RGBA", "RGBa") or "transparency" in part.info:
         part = _flatten(part)
     part = part if part.mode == "RGB" else part.convert("RGB")
     if antialias:
@@ -429,6 +435,21 @@ def read_batches(
     return (result for result in map_ahead(read, batched(frames), workers) if result[0])
 
 
+def to_input(pixels: np.ndarray, dtype: Any, channels_first: bool = False) -> np.ndarray:
+    """Returns uint8 images `[N, H, W, 3]` in the type and the layout that a file takes."""
+    if np.dtype(dtype) == np.int8:
+        pixels = pixels.astype(np.int16) - 128
+    return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2) if channels_first else pixels, dtype)
+
+
+def from_output(output: np.ndarray, details: dict[str, Any]) -> np.ndarray:
+    """Returns a TFLite output as real numbers, whether or not it is stored in integers."""
+    if output.dtype == np.float32:
+        return output
+    parameters = details["quantization_parameters"]
+    return ((output - parameters["zero_points"]) * parameters["scales"]).astype(np.float32)
+
+
 class Classifier:
     """An exported model, ready to classify. Several threads may call it at once.
 
@@ -445,6 +466,7 @@ class Classifier:
     class_names: list[str]
     size: Size
     preprocessing: Preprocessing
+    task: str
 
     def __init__(
         self, path: str | Path, threads: int | None = None, provider: str = "CPUExecutionProvider"
@@ -467,6 +489,7 @@ class Classifier:
             raise ValueError(f"{path}: cannot be opened as a kerasda model ({error})") from error
 
     def _open_onnx(self, path: Path, threads: int, provider: str) -> Callable[..., np.ndarray]:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         if provider not in (available := onnxruntime.get_available_providers()):
@@ -475,11 +498,18 @@ class Classifier:
         options.intra_op_num_threads = threads
         session = onnxruntime.InferenceSession(path, options, providers=[provider])
         (pixels_input,) = session.get_inputs()
-        self.size = tuple(pixels_input.shape[1:3])
+        dtype = "uint8" if pixels_input.type == "tensor(uint8)" else "float32"
+        channels_first = pixels_input.shape[3] != 3
+        self.size = tuple(pixels_input.shape[2:] if channels_first else pixels_input.shape[1:3])
         properties = session.get_modelmeta().custom_metadata_map
         self.class_names = json.loads(properties["class_names"])
         self.preprocessing = Preprocessing.from_json(properties.get(PREPROCESSING_FILE, "{}"))
-        return lambda pixels: session.run(None, {pixels_input.name: pixels})[0]
+        self.task = properties.get("task", "classification")
+
+        def run(pixels: np.ndarray) -> np.ndarray:
+            return session.run(None, {"pixels": to_input(pixels, dtype, channels_first)})[0]
+
+        return run
 
     def _open_tflite(self, path: Path, threads: int) -> Callable[..., np.ndarray]:
         from ai_edge_litert.interpreter import Interpreter
@@ -497,27 +527,36 @@ class Classifier:
         self.size = int(pixels_input["shape"][1]), int(pixels_input["shape"][2])
         with zipfile.ZipFile(path) as attached:
             self.class_names = attached.read("labels.txt").decode().removesuffix("\n").split("\n")
+            has_task = TASK_FILE in attached.namelist()
+            self.task = attached.read(TASK_FILE).decode() if has_task else "classification"
         self.preprocessing = Preprocessing.attached_to(path)
 
         def run(pixels: np.ndarray) -> np.ndarray:
-            interpreter().set_tensor(pixels_input["index"], pixels)
+            interpreter().set_tensor(pixels_input["index"], to_input(pixels, pixels_input["dtype"]))
             interpreter().invoke()
-            return interpreter().get_tensor(output["index"])
+            return from_output(interpreter().get_tensor(output["index"]), output)
 
         return run
 
     def predict(self, pixels: np.ndarray) -> np.ndarray:
-        """Returns class probabilities for uint8 RGB images `[N, H, W, 3]` of the model's size."""
+        """Returns the outputs for uint8 RGB images `[N, H, W, 3]` of the model's size."""
+        if pixels.dtype != np.uint8:
+            raise ValueError(f"`pixels` must be uint8, in 0..255. Received: {pixels.dtype}")
         # One image at a time keeps its activations in the processor's cache.
         return np.concatenate([self._run(image[None]) for image in pixels])
 
-    def classify(self, frame: np.ndarray) -> tuple[str, float]:
-        """Returns the label and confidence for one whole grey or RGB (not BGR) camera frame."""
+    def predict_frame(self, frame: np.ndarray) -> np.ndarray:
+        """Returns the outputs for one whole grey or RGB (not BGR) camera frame."""
         if frame.dtype != np.uint8 and not self.preprocessing.pixel_range:
             raise ValueError(f"`frame` must be uint8 pixels in 0..255. Received: {frame.dtype}")
         image = Image.fromarray(frame) if frame.dtype == np.uint8 else frame
-        pixels = to_pixels(image, self.size, preprocessing=self.preprocessing)
-        (probabilities,) = self.predict(pixels[None])
+        return self.predict(to_pixels(image, self.size, preprocessing=self.preprocessing)[None])[0]
+
+    def classify(self, frame: np.ndarray) -> tuple[str, float]:
+        """Returns the likeliest label and its probability for one whole camera frame."""
+        if self.task not in LABEL_TASKS:
+            raise ValueError(f"A {self.task} model has no labels: call `predict_frame`")
+        probabilities = self.predict_frame(frame)
         return self.class_names[probabilities.argmax()], float(probabilities.max())
 
     def latency_ms(self, seconds: float = 0.3) -> float:
@@ -529,6 +568,59 @@ class Classifier:
             self._run(pixels)
             times.append(time.perf_counter() - start)
         return float(np.median(times)) * 1000
+
+
+@dataclass(frozen=True)
+class Printing:
+    """Which answers are printed, and how.
+
+    Attributes:
+        top: The most labels for one image. Defaults to 1, or to all for a multi-label model.
+        threshold: The least confidence of a label. Defaults to 0, or to 0.5 for such a model.
+        as_json: Whether to print a JSON object a line in place of CSV.
+    """
+
+    top: int | None = None
+    threshold: float | None = None
+    as_json: bool = False
+
+    def __post_init__(self) -> None:
+        if self.top is not None and self.top < 1:
+            raise ValueError(f"--top must be at least 1. Received: {self.top}")
+        if self.threshold is not None and not 0 <= self.threshold <= 1:
+            raise ValueError(f"--threshold must be from 0 to 1. Received: {self.threshold}")
+
+    def answers(self, classifier: Classifier, outputs: np.ndarray) -> list[dict[str, Any]]:
+        """Returns the labels for one image, the likeliest first, or else one that says none is."""
+        is_multi_label = classifier.task == "multi_label"
+        top = self.top or (len(outputs) if is_multi_label else 1)
+        threshold = 0.5 * is_multi_label if self.threshold is None else self.threshold
+        answers = [
+            {"label": classifier.class_names[at], "confidence": round(float(outputs[at]), 4)}
+            for at in np.argsort(-outputs, kind="stable")[:top]
+            if outputs[at] >= threshold
+        ]
+        return answers or [{"label": None if is_multi_label else UNKNOWN, "confidence": None}]
+
+    def record(self, classifier: Classifier, frame: Frame, outputs: np.ndarray) -> dict[str, Any]:
+        """Returns all that is printed about one frame."""
+        if classifier.task in LABEL_TASKS:
+            answers = self.answers(classifier, outputs)
+            result = {**answers[0], "top": answers if answers[0]["confidence"] is not None else []}
+        else:
+            result = {"values": [float(f"{value:.6g}") for value in outputs]}
+        seconds = {} if frame.time is None else {"time": round(frame.time, 3)}
+        return {"path": frame.name, **result, **seconds}
+
+
+def csv_rows(record: dict[str, Any], with_time: bool) -> list[list[Any]]:
+    """Returns one row for each label in a frame's record, or one row of its values."""
+    if "values" in record:
+        rows = [record["values"]]
+    else:
+        rows = [[as_text(each["label"]), f"{each['confidence']:.4f}"] for each in record["top"]]
+    seconds = [f"{record['time']:.3f}" if "time" in record else ""] * with_time
+    return [[as_text(record["path"]), *row, *seconds] for row in rows or [[record["label"], ""]]]
 
 
 def as_text(cell: str) -> str:
@@ -571,30 +663,32 @@ def preprocessing_for(classifier: Classifier, paths: Iterable[Path]) -> Preproce
 
 
 def print_predictions(
-    classifier: Classifier, frames: Iterable[Frame], threads: int | None, with_time: bool
+    classifier: Classifier,
+    frames: Iterable[Frame],
+    threads: int | None,
+    with_time: bool,
+    printing: Printing | None = None,
 ) -> int:
-    """Prints a CSV row for each frame, and returns how many could not be read.
+    """Prints the answers for each frame, and returns how many frames could not be read.
 
     Whole images on each thread are faster than all threads on each image, so the classifier should
     have one thread.
     """
+    printing, has_labels = printing or Printing(), classifier.task in LABEL_TASKS
+    if not has_labels and (printing.top, printing.threshold) != (None, None):
+        raise ValueError(f"--top and --threshold choose labels, which {classifier.task} lacks")
     errors: list[ValueError] = []
-    columns = (
-        ["path", "label", "confidence", "time"] if with_time else ["path", "label", "confidence"]
-    )
-    table = csv.DictWriter(sys.stdout, columns, extrasaction="ignore", lineterminator="\n")
+    columns = ["label", "confidence"] if has_labels else map(as_text, classifier.class_names)
+    table = csv.writer(sys.stdout, lineterminator="\n")
     try:
-        table.writeheader()
-        for batch, rows in read_batches(frames, errors.append, classifier.predict, threads):
-            table.writerows(
-                {
-                    "path": as_text(frame.name),
-                    "label": as_text(classifier.class_names[row.argmax()]),
-                    "confidence": f"{row.max():.4f}",
-                    "time": "" if frame.time is None else f"{frame.time:.3f}",
-                }
-                for frame, row in zip(batch, rows, strict=True)
-            )
+        if not printing.as_json:
+            table.writerow(["path", *columns, *["time"] * with_time])
+        for batch in read_batches(frames, errors.append, classifier.predict, threads):
+            for record in map(partial(printing.record, classifier), *batch):
+                if printing.as_json:
+                    print(json.dumps(record))
+                else:
+                    table.writerows(csv_rows(record, with_time))
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -609,15 +703,36 @@ def escape_unprintable_text() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
+def read_jpegs(jpegs: Iterable[bytes], size: Size) -> Iterator[np.ndarray]:
+    """Decodes JPEG contents by way of a file, exactly as a user's images are decoded."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "sample.jpg")
+        for jpeg in jpegs:
+            path.write_bytes(jpeg)
+            yield read_image(path, size)
+
+
 def check(classifier: Classifier, model: Path) -> bool:
-    """Compares this device's outputs on the bundle's sample with those at export."""
+    """Compares this device's decoding and outputs on the bundle's sample with those at export."""
     with np.load(model.parent / SAMPLE_FILE) as sample:
-        actual, expected = classifier.predict(sample["pixels"]), sample[model.name]
+        if model.name not in sample:
+            raise ValueError(f"{SAMPLE_FILE} has no outputs of a file named {model.name}")
+        pixels, expected, jpegs = sample["pixels"], sample[model.name], sample.get("jpegs", [])
+    if pixels.shape[1:3] != classifier.size:
+        raise ValueError(f"{SAMPLE_FILE} belongs to another bundle than {model.name}")
+    # A bundle of format 1 has no JPEG files, so only its model is checked.
+    decoded = np.array(list(read_jpegs(jpegs, classifier.size)) or pixels)
+    pixel_difference = np.abs(np.float32(decoded) - pixels).mean()
+    actual = classifier.predict(pixels)
     difference = np.abs(actual - expected).max()
-    print(f"same label as at export: {np.mean(actual.argmax(1) == expected.argmax(1)):.0%}")
-    print(f"largest difference in probability: {difference:.4f}")
+    print(f"mean difference in decoded pixels: {pixel_difference:.2f}")
+    if classifier.task in LABEL_TASKS:
+        print(f"same label as at export: {np.mean(actual.argmax(1) == expected.argmax(1)):.0%}")
+    print(f"largest difference in output: {difference:.4f}")
     print(f"latency: {classifier.latency_ms():.2f} ms")
-    return bool(difference < 0.1)
+    passed = bool(pixel_difference < 2 and difference < 0.1 * max(1, np.abs(expected).max()))
+    print("passed" if passed else "FAILED: this device does not compute what was exported")
+    return passed
 
 
 def main() -> int:
@@ -630,6 +745,9 @@ def main() -> int:
     parser.add_argument(
         "--every", type=float, default=0, metavar="SECONDS", help="default: each frame of a video"
     )
+    parser.add_argument("--top", type=int, metavar="N", help="print the N likeliest labels")
+    parser.add_argument("--threshold", type=float, help="the least confidence of a label, 0 to 1")
+    parser.add_argument("--json", action="store_true", help="print a JSON object a line")
     parser.add_argument("--provider", default="CPUExecutionProvider", help="for ONNX Runtime")
     parser.add_argument("--check", action="store_true", help="print agreement and latency")
     arguments = parser.parse_intermixed_args()
@@ -637,6 +755,7 @@ def main() -> int:
         parser.error("name at least one image or folder")
     escape_unprintable_text()
     try:
+        printing = Printing(arguments.top, arguments.threshold, arguments.json)
         threads = (arguments.check and arguments.threads) or 1
         classifier = Classifier(arguments.model, threads, arguments.provider)
         if arguments.check:
@@ -648,7 +767,8 @@ def main() -> int:
             for path in paths
         )
         with_time = any(map(is_video, paths))
-        return 1 if print_predictions(classifier, frames, arguments.threads, with_time) else 0
+        failures = print_predictions(classifier, frames, arguments.threads, with_time, printing)
+        return 1 if failures else 0
     except (OSError, ValueError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

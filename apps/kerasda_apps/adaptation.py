@@ -16,8 +16,10 @@ from kerasda.data import Domain, load
 from kerasda.data.domain import fingerprint
 from kerasda.data.storage import scratch_folder
 from kerasda.engine import replicas
+from kerasda_apps.devices import announce_device
 from kerasda_export import ExportError, export
 from kerasda_export.folder import LAST_FILE, claim, complete
+from kerasda_export.profiles import named
 from kerasda_runtime import PixelRange, Region
 
 WORK_FOLDER = ".kerasda-work"
@@ -49,7 +51,13 @@ def read_domains(
 
 
 def adapt_and_export(
-    read: Callable[[], Domains], out: Path, *, resume: bool, float16: bool, **options: Any
+    read: Callable[[], Domains],
+    out: Path,
+    *,
+    resume: bool,
+    profiles: list[str],
+    float16: bool,
+    **options: Any,
 ) -> dict[str, Any] | None:
     """Returns the bundle's report, except on a worker that is not the chief.
 
@@ -57,12 +65,14 @@ def adapt_and_export(
         read: Reads the data, once the output folder has proved usable.
         out: The folder for the bundle.
         resume: Whether to go on with the run that the folder holds.
+        profiles: The further runtimes to write files for.
         float16: Whether to also write float16 files.
         **options: The options of `kerasda.adapt`.
     """
+    files: dict[str, Any] = {"profiles": [x.name for x in named(profiles)], "float16": float16}
     if resume and complete(out):
         report = json.loads((out / LAST_FILE).read_text())
-        _require_same(out, report.get("arguments"), _arguments(read(), float16, options))
+        _require_same(out, report.get("arguments"), _arguments(read(), files | options))
         shutil.rmtree(out / WORK_FOLDER, ignore_errors=True)
         return report
     strategy = replicas.default_strategy()
@@ -70,6 +80,7 @@ def adapt_and_export(
     with claim(out) if is_chief else nullcontext():
         if work.exists() and not resume:
             raise FileExistsError(f"{out} holds an unfinished run: pass --resume, or delete it")
+        announce_device()
         source, target, labelled = domains = read()
         with strategy.scope():
             model = kerasda.adapt(
@@ -82,19 +93,19 @@ def adapt_and_export(
             return None
         if strategy is not tf.distribute.get_strategy():
             model = keras.saving.load_model(saved)
-        notes = {"arguments": _arguments(domains, float16, options)}
+        notes = {"arguments": _arguments(domains, files | options)}
         try:
-            codes = options["method"] == "dah"
-            report = export(model, out, target, codes=codes, float16=float16, notes=notes)
+            codes, budget = options["method"] == "dah", options["budget"]
+            report = export(model, out, target, codes=codes, budget=budget, notes=notes, **files)
         except (OSError, ExportError) as error:
             raise OSError(f"{error}. The trained model is {saved}") from error
         shutil.rmtree(work)
     return report
 
 
-def _arguments(domains: Domains, float16: bool, options: dict[str, Any]) -> dict[str, Any]:
+def _arguments(domains: Domains, options: dict[str, Any]) -> dict[str, Any]:
     """Returns what decides a run's result, as JSON holds it. Data counts by its content."""
-    settings = {"float16": float16, **options, **asdict(domains.target.preprocessing)}
+    settings = {**options, **asdict(domains.target.preprocessing)}
     if budget := settings.pop("budget"):
         settings |= asdict(budget)
     for name, domain in domains._asdict().items():
@@ -107,7 +118,8 @@ def _require_same(out: Path, earlier: dict[str, Any] | None, now: dict[str, Any]
         raise ValueError(f"Cannot resume from {out}: its bundle does not say how it was trained")
     for name in now | earlier:
         if earlier.get(name) != now.get(name):
+            option = "for" if name == "profiles" else name.replace("_", "-")
             raise ValueError(
                 f"Cannot resume from {out}: that run is finished and had a different `{name}` "
-                f"(--{name.replace('_', '-')}). Choose another --out."
+                f"(--{option}). Choose another --out."
             )

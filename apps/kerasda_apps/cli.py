@@ -15,20 +15,33 @@ from typer import Argument, Option
 from kerasda_apps.options import (
     CommandWithImageSize,
     Crops,
+    DeviceSlowdown,
     Float16,
     ImageColumn,
+    InputRange,
     LabelColumn,
     MaxFrames,
+    MaxLatency,
+    MaxRam,
+    MaxSize,
     MethodClass,
     Model,
     Out,
     PixelRange,
+    Profiles,
     Region,
     SkipUnreadable,
+    Task,
     parse_image_size,
 )
 from kerasda_apps.quiet import silence_libraries
-from kerasda_runtime import Preprocessing, escape_unprintable_text, print_predictions, usable_cores
+from kerasda_runtime import (
+    Preprocessing,
+    Printing,
+    escape_unprintable_text,
+    print_predictions,
+    usable_cores,
+)
 
 app = typer.Typer(
     help="Adapt an image classifier to your camera, and export it as int8 TFLite and ONNX.",
@@ -111,18 +124,18 @@ def adapt(
     batch_size: Annotated[
         int | None, Option(min=2, help="The images a step from each domain.")
     ] = None,
-    max_size_mb: Annotated[float | None, Option(help="The largest size of each int8 file.")] = None,
-    max_latency_ms: Annotated[
-        float | None, Option(help="The longest time for an image, on one thread of the device.")
-    ] = None,
-    device_slowdown: Annotated[
-        float, Option(help="How many times slower the device is than this machine.")
-    ] = 1.0,
+    max_size_mb: MaxSize = None,
+    max_latency_ms: MaxLatency = None,
+    device_slowdown: DeviceSlowdown = 1.0,
+    max_ram_kb: MaxRam = None,
+    profiles: Profiles = None,
     float16: Float16 = False,
     weights: Annotated[
         Path | None, Option(metavar="DIR", help="Pretrained weights, in place of the hub.")
     ] = None,
-    seed: Annotated[int, Option(min=0)] = 0,
+    seed: Annotated[
+        int | None, Option(min=0, help="Given, it makes a GPU deterministic too. [default: 0]")
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")] = False,
     skip_unreadable: SkipUnreadable = False,
     crops: Crops = False,
@@ -134,11 +147,14 @@ def adapt(
 ) -> None:
     """Train on a labelled source and an unlabelled target, and write a bundle."""
     from kerasda_apps.adaptation import adapt_and_export, read_domains
+    from kerasda_apps.devices import make_gpus_deterministic
     from kerasda_apps.models import allow_imports_from_here
     from kerasda_export import Budget
 
     allow_imports_from_here(method)
-    budget = Budget(max_size_mb, max_latency_ms, device_slowdown)
+    budget = Budget(max_size_mb, max_latency_ms, device_slowdown, max_ram_kb)
+    if seed is not None:
+        make_gpus_deterministic()
     read = partial(
         read_domains,
         source,
@@ -156,6 +172,7 @@ def adapt(
         read,
         out,
         resume=resume,
+        profiles=profiles or [],
         float16=float16,
         method=method,
         backbone=backbone,
@@ -165,9 +182,9 @@ def adapt(
         steps=steps,
         epochs=epochs,
         batch_size=batch_size,
-        budget=budget if max_size_mb or max_latency_ms else None,
+        budget=budget or None,
         weights=weights,
-        seed=seed,
+        seed=seed or 0,
     )
     if report:
         _print_bundle(out, report)
@@ -175,16 +192,19 @@ def adapt(
 
 @app.command()
 def export(
-    model: Annotated[Path, Argument(help="A .keras image classifier.")],
+    model: Annotated[Path, Argument(help="A .keras model of images.")],
     calibration: Annotated[str, Option(metavar="DATA", help="Images from the device's camera.")],
     out: Out,
     labels: Annotated[
         Path | None, Option(metavar="FILE", help="For a plain Keras model: a class name a line.")
     ] = None,
-    input_range: Annotated[
-        tuple[float, float] | None,
-        Option(metavar="BLACK WHITE", help="For a plain Keras model: its pixel range."),
-    ] = None,
+    input_range: InputRange = None,
+    task: Task = None,
+    max_size_mb: MaxSize = None,
+    max_latency_ms: MaxLatency = None,
+    device_slowdown: DeviceSlowdown = 1.0,
+    max_ram_kb: MaxRam = None,
+    profiles: Profiles = None,
     codes: Annotated[bool, Option("--codes", help="For DAH: also export its codes.")] = False,
     float16: Float16 = False,
     method: MethodClass = None,
@@ -197,8 +217,7 @@ def export(
     """Write a bundle for a saved model."""
     import kerasda_export
     from kerasda.data import load
-    from kerasda.data.text import read_class_names
-    from kerasda_apps.models import load_keras
+    from kerasda_apps.models import export_options, load_keras
 
     loaded, stored = load_keras(model, method), Preprocessing.attached_to(model)
     images = load(
@@ -214,10 +233,11 @@ def export(
         loaded,
         out,
         images,
-        class_names=list(read_class_names(labels).values()) if labels else None,
-        input_range=input_range,
+        **export_options(model, labels, input_range, task),
         codes=codes,
         float16=float16,
+        profiles=profiles or [],
+        budget=kerasda_export.Budget(max_size_mb, max_latency_ms, device_slowdown, max_ram_kb),
     )
     _print_bundle(out, report)
 
@@ -226,20 +246,29 @@ def export(
 def predict(
     model: Model,
     data: Annotated[list[str], Argument(help="Images, videos, folders or other DATA.")],
+    top: Annotated[int | None, Option(metavar="N", help="Print the N likeliest labels.")] = None,
+    threshold: Annotated[
+        float | None, Option(help="The least confidence of a label, from 0 to 1.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print a JSON object a line.")] = False,
     threads: Annotated[int | None, Option(min=1, help="[default: all cores]")] = None,
     every: Annotated[
         float, Option(min=0, metavar="SECONDS", help="The time between a video's frames; 0 is all.")
     ] = 0,
     image_column: ImageColumn = None,
     method: MethodClass = None,
+    input_range: InputRange = None,
+    task: Task = None,
 ) -> None:
     """Print path,label,confidence for each image as CSV, with the time for frames of video."""
     from kerasda_apps.models import open_classifier
     from kerasda_apps.prediction import find_frames
 
-    classifier = open_classifier(model, method)
+    printing = Printing(top, threshold, as_json)
+    classifier = open_classifier(model, method, input_range, task)
     frames, with_time = find_frames(classifier, data, image_column, every)
-    raise typer.Exit(1 if print_predictions(classifier, frames, threads, with_time) else 0)
+    failures = print_predictions(classifier, frames, threads, with_time, printing)
+    raise typer.Exit(1 if failures else 0)
 
 
 @app.command()
@@ -248,6 +277,7 @@ def evaluate(
     labelled_data: Annotated[str, Argument(help="Labelled DATA.")],
     as_json: Annotated[bool, Option("--json", help="Print JSON, with the full matrix.")] = False,
     method: MethodClass = None,
+    input_range: InputRange = None,
     skip_unreadable: SkipUnreadable = False,
     crops: Crops = False,
     image_column: ImageColumn = None,
@@ -258,7 +288,7 @@ def evaluate(
     from kerasda_apps import evaluation
     from kerasda_apps.models import open_classifier
 
-    classifier = open_classifier(model, method)
+    classifier = open_classifier(model, method, input_range)
     domain = load(
         labelled_data,
         skip_unreadable,
@@ -274,15 +304,19 @@ def evaluate(
 
 def _print_bundle(out: Path, report: dict[str, Any]) -> None:
     print(f"\nWrote {out}:")
+    width = max(map(len, [*report["files"], *report["left_out"]])) + 1
     for name, file in report["files"].items():
+        missing = file.get("checked_against_rules_of")
         print(
-            f"  {name:20}{file['size_bytes'] / 1e6:7.2f} MB{file['latency_ms']:8.2f} ms"
+            f"  {name:{width}}{file['size_bytes'] / 1e6:7.2f} MB{file['latency_ms']:8.2f} ms"
             f"  agrees with Keras on {file['agreement']:.1%}"
+            + (f", arena of {file['arena_bytes'] // 1024} KB" if "arena_bytes" in file else "")
+            + (f" (not run in {missing}: checked against its rules)" if missing else "")
         )
     for name, reason in report["left_out"].items():
-        print(f"  {name:20}left out: {reason}")
+        print(f"  {name:{width}}left out: {reason}")
     smallest = min(
-        (name for name in report["files"] if name.startswith("model")),
+        (name for name in report["files"] if name.startswith(("model.int8", "model.float"))),
         key=lambda name: report["files"][name]["size_bytes"],
     )
     print(f"Next: open {out / 'report.html'}, or run")
@@ -292,6 +326,8 @@ def _print_bundle(out: Path, report: dict[str, Any]) -> None:
 def main() -> None:
     silence_libraries()
     escape_unprintable_text()
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Or it takes all of the memory.
     os.environ["KERASDA_LAZY_IMPORTS"] = "1"  # Most commands need no TensorFlow.
     # TensorFlow sizes its thread pools by the machine, whatever the container's quota.
     for pool in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"):

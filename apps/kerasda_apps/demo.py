@@ -3,6 +3,7 @@ from typing import Any
 
 import kerasda
 from kerasda_apps import digits, evaluation
+from kerasda_apps.devices import announce_device
 from kerasda_export import export
 from kerasda_export.folder import claim
 from kerasda_runtime import Classifier
@@ -11,6 +12,7 @@ from kerasda_runtime import Classifier
 def run_demo(out: Path) -> tuple[dict[str, Any], dict[str, float]]:
     """Writes a bundle, and returns its report and each model's accuracy on the handwriting."""
     with claim(out):
+        announce_device()
         source, target = digits.printed(), digits.handwritten()
         print("Training on printed digits alone, for comparison")
         baseline = kerasda.adapt(source, target, method="source_only", image_size=digits.SIDE)

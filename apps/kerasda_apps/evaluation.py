@@ -13,6 +13,8 @@ MOST_CLASSES_IN_A_MATRIX = 12
 
 
 def evaluate(classifier: Classifier, domain: Domain) -> dict[str, Any]:
+    if classifier.task != "classification":
+        raise ValueError(f"Only classification can be evaluated, not {classifier.task}")
     names = classifier.class_names
     labels = domain.with_classes(names).required_labels()
     batches = slices(domain.pixels(classifier.size), BATCH_SIZE)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasda.data.ranges import Range
 from kerasda.data.text import read_class_names
 from kerasda_runtime import Classifier, Preprocessing, Size
 
@@ -45,31 +46,46 @@ def load_keras(path: Path, method: str | None = None) -> Any:
         ) from error
 
 
+def export_options(
+    path: Path, labels: Path | None, input_range: Range | None, task: str | None
+) -> dict[str, Any]:
+    """Returns what a user says about a `.keras` file, and else what its last export was told."""
+    from kerasda_export.description import saved_options
+
+    names = labels and list(read_class_names(labels).values())
+    given = {"class_names": names, "input_range": input_range, "task": task}
+    return saved_options(path) | {name: value for name, value in given.items() if value is not None}
+
+
 class KerasClassifier(Classifier):
     """A `.keras` file, run on raw pixels exactly as its exported files would be."""
 
-    def __init__(self, path: Path, method: str | None = None) -> None:
-        from kerasda_export import inference
+    def __init__(
+        self, path: Path, method: str | None, input_range: Range | None, task: str | None
+    ) -> None:
+        from kerasda_export.description import inference_graph
 
         model = load_keras(path, method)
+        options = export_options(path, None, input_range, task)
         labels_file = path.with_name("labels.txt")
-        names = getattr(model, "class_names", None)
-        if names is None and labels_file.is_file():
-            names = list(read_class_names(labels_file).values())
-        shape = inference.image_shape(model)
-        raw = inference.pixel_graph(
-            inference.target_path(model), shape, inference.value_range(model)
-        )
-        probe = np.random.default_rng(0).integers(0, 256, (8, *raw.size, 3))
-        self.graph = inference.as_classifier(raw, probe, names)
+        has_names = options.get("class_names") or getattr(model, "class_names", None)
+        if not has_names and labels_file.is_file():
+            options = export_options(path, labels_file, input_range, task)
+        self.graph = inference_graph(model, **options)
         self.size: Size = self.graph.size
-        self.class_names = self.graph.output_names
+        self.class_names, self.task = self.graph.output_names, self.graph.task.name
         self.preprocessing = Preprocessing.attached_to(path)
 
     def predict(self, pixels: np.ndarray) -> np.ndarray:
         return self.graph.run(pixels)
 
 
-def open_classifier(path: Path, method: str | None = None) -> Classifier:
+def open_classifier(
+    path: Path, method: str | None = None, input_range: Range | None = None, task: str | None = None
+) -> Classifier:
     """Opens a model with one thread an image, as the commands give each core images of its own."""
-    return KerasClassifier(path, method) if path.suffix == ".keras" else Classifier(path, threads=1)
+    if path.suffix == ".keras":
+        return KerasClassifier(path, method, input_range, task)
+    if input_range or task:
+        raise ValueError(f"--input-range and --task are for .keras files: {path} holds its own")
+    return Classifier(path, threads=1)

@@ -10,6 +10,32 @@ from typer.core import TyperCommand
 Out = Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the bundle.")]
 Model = Annotated[Path, Argument(help="A .keras, .tflite or .onnx file.")]
 Float16 = Annotated[bool, Option("--float16", help="Also write float16 files.")]
+Profiles = Annotated[
+    list[str] | None,
+    Option(
+        "--for",
+        metavar="PROFILE",
+        help="A further file: opencv, tensorrt, openvino, web or microcontroller. May repeat.",
+    ),
+]
+MaxSize = Annotated[float | None, Option(help="The largest size of each int8 file.")]
+MaxLatency = Annotated[
+    float | None, Option(help="The longest time for an image, on one thread of the device.")
+]
+DeviceSlowdown = Annotated[
+    float, Option(help="How many times slower the device is than this machine.")
+]
+MaxRam = Annotated[
+    float | None, Option(help="The largest tensor arena. Implies --for microcontroller.")
+]
+InputRange = Annotated[
+    tuple[float, float] | None,
+    Option(metavar="BLACK WHITE", help="For a plain Keras model: its pixel range."),
+]
+Task = Annotated[
+    str | None,
+    Option(help="For a plain Keras model: classification, multi_label or regression."),
+]
 MethodClass = Annotated[
     str | None,
     Option(

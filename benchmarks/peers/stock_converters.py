@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 from onnxruntime import quantization
 
-from kerasda_export import onnx_files, tflite_metadata
+from kerasda_export import onnx_files, profiles, tflite_metadata
 from kerasda_export.inference import InferenceGraph
 
 
@@ -20,9 +20,9 @@ def write_int8(graph: InferenceGraph, calibration: np.ndarray, folder: Path) -> 
     converter.representative_dataset = lambda: ([np.float32(x[None])] for x in calibration)
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
     converter.inference_input_type = tf.uint8
-    tflite_metadata.write(converter.convert(), graph.output_names, folder / "stock.int8.tflite")
+    tflite_metadata.write(converter.convert(), graph, folder / "stock.int8.tflite")
 
-    onnx_files.write_float(graph, path := folder / "stock.int8.onnx")
+    onnx_files.write_float(graph, profiles.FLOAT[1], path := folder / "stock.int8.onnx")
     quantization.quant_pre_process(path, path, skip_symbolic_shape=True)
     quantization.quantize_static(
         path,

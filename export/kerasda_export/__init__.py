@@ -1,4 +1,4 @@
-"""Exports a Keras image classifier as verified TFLite and ONNX files."""
+"""Exports a Keras image model as verified TFLite and ONNX files."""
 
 from kerasda_export.budget import Budget
 from kerasda_export.bundle import export

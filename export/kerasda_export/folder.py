@@ -12,7 +12,7 @@ from kerasda_runtime import is_clutter
 LOCK_FILE = ".kerasda.lock"
 STAGING_FOLDER = ".kerasda-staging"
 READY_FOLDER = ".kerasda-ready"
-LAST_FILE = "report.json"  # A folder that has it is whole.
+LAST_FILE = "report.json"  # A folder that has this file is whole.
 
 
 @contextmanager

@@ -1,6 +1,7 @@
-"""The graph that is exported: raw RGB pixels in, float32 class probabilities out."""
+"""The graph that is exported: raw RGB pixels in, one row of float32 outputs an image out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,14 +11,27 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from kerasda import backbones, graph
-from kerasda.data import Domain, images
-from kerasda.data.ranges import LUMA, PIXELS, Range, guess_range
+from kerasda import graph
+from kerasda.data.ranges import LUMA, PIXELS, Range
 from kerasda.data.storage import slices
-from kerasda.graph import shape_of
-from kerasda.methods import Method
 from kerasda.types import Tensor
+from kerasda_export import tasks
+from kerasda_export.tasks import Task
 from kerasda_runtime import NO_PREPROCESSING, Preprocessing, Size
+
+ImageShape = tuple[int, int, tuple[int, ...]]  # Height, width, and the channel axis if any.
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Computes as the float files do: on the CPU, as a GPU multiplies in TF32, and in float32."""
+    policy = keras.config.dtype_policy()
+    keras.config.set_dtype_policy("float32")
+    try:
+        with tf.device("/CPU:0"):
+            yield
+    finally:
+        keras.config.set_dtype_policy(policy)
 
 
 @dataclass(frozen=True)
@@ -27,82 +41,43 @@ class InferenceGraph:
     function: Callable[[Tensor], Tensor]
     size: Size
     output_names: list[str]
+    task: Task = tasks.CLASSIFICATION
     preprocessing: Preprocessing = NO_PREPROCESSING
 
-    def traced(self, dtype: str) -> tuple[Any, list[tf.TensorSpec]]:
+    def traced(
+        self, dtype: str, batch_size: int | None = None, channels_first: bool = False
+    ) -> tuple[Any, list[tf.TensorSpec]]:
         """Returns a `tf.function` that takes pixels of `dtype`, with its signature."""
 
         def serve(pixels: Tensor) -> dict[str, Tensor]:
-            return {"probabilities": self.function(ops.cast(pixels, "float32"))}
+            pixels = ops.transpose(pixels, (0, 2, 3, 1)) if channels_first else pixels
+            return {self.task.output_name: self.function(ops.cast(pixels, "float32"))}
 
-        signature = [tf.TensorSpec((None, *self.size, 3), dtype, name="pixels")]
+        shape = (3, *self.size) if channels_first else (*self.size, 3)
+        signature = [tf.TensorSpec((batch_size, *shape), dtype, name="pixels")]
         return tf.function(serve, input_signature=signature, autograph=False), signature
 
     def run(self, pixels: np.ndarray) -> np.ndarray:
-        return np.concatenate(
-            [self._concrete(tf.constant(batch))["probabilities"] for batch in slices(pixels, 16)]
-        )
+        with full_precision():
+            outputs = [self._concrete(tf.constant(batch)) for batch in slices(pixels, 16)]
+        return np.concatenate([each[self.task.output_name] for each in outputs])
+
+    def named(self, names: Sequence[str] | None) -> "InferenceGraph":
+        """Returns a copy whose outputs have these names, if any are given."""
+        names = self.output_names if names is None else list(map(str, names))
+        if len(names) != (count := len(self.output_names)):
+            raise ValueError(f"The model has {count} outputs, but {len(names)} names were given")
+        if broken := [name for name in names if name.splitlines() != [name]]:
+            raise ValueError(f"A class name must be one line of text. Received: {broken[0]!r}")
+        return replace(self, output_names=names)
 
     @cached_property
     def _concrete(self) -> Any:
         return self.traced("uint8")[0].get_concrete_function()
 
 
-def target_path(model: keras.Model) -> list[keras.Model]:
-    """Returns the models that a target image goes through, in order."""
-    if not model.built:
-        raise ValueError("The model has no weights yet: train it before exporting it")
-    return list(model.target_parts()) if isinstance(model, Method) else [model]
-
-
-def must_quantize(model: keras.Model) -> bool:
-    """Large backbones are not meant for int8, so it is no failure if theirs does not verify."""
-    preset = backbones.preset_of(target_path(model)[0])
-    return preset is None or preset.compact
-
-
-def image_shape(
-    model: keras.Model, calibration: Domain | None = None
-) -> tuple[int, int, tuple[int, ...]]:
-    """Returns the height, the width, and the channel axis if there is one."""
-    declared = model.built_shape[1:] if isinstance(model, Method) else shape_of(model)
-    given = calibration.input_shape if calibration else ()
-    shape = declared if declared and None not in declared else given
-    if len(shape) != 2 and not images.is_image(shape):
-        raise ValueError(f"Only models of images of one size can be exported, not of {declared}")
-    return shape[0], shape[1], tuple(shape[2:])
-
-
-def value_range(
-    model: keras.Model, calibration: Domain | None = None, given: Range | None = None
-) -> Range:
-    """Returns what black and white are to the model. It never guesses, as no one would notice."""
-    found = given or getattr(model, "input_range", None)
-    if found is None and calibration and not _rescales(model):
-        # Floats were prepared for this model. Bytes are just how images are stored.
-        inputs = calibration.inputs
-        is_prepared = isinstance(inputs, np.ndarray) and inputs.dtype != np.uint8
-        found = guess_range(np.asarray(inputs)) if is_prepared else None
-    if found is None and not _rescales(model):
-        raise ValueError(
-            "Say what black and white are to this model: `--input-range 0 1` or "
-            "`--input-range 0 255` (in Python, `input_range=(0, 1)`)"
-        )
-    black, white = found or PIXELS
-    return float(black), float(white)
-
-
-def in_pixels(calibration: Domain, input_range: Range) -> Domain:
-    """Arrays may come in the model's own range rather than in 0..255."""
-    inputs, (black, white) = calibration.inputs, input_range
-    if isinstance(inputs, list) or input_range == PIXELS or guess_range(inputs) == PIXELS:
-        return calibration
-    pixels = ((inputs - black) * (255 / (white - black))).round().clip(0, 255).astype(np.uint8)
-    return calibration.with_inputs(pixels)
-
-
 def pixel_graph(
-    parts: Sequence[keras.Model], shape: tuple[int, int, tuple[int, ...]], input_range: Range
+    parts: Sequence[keras.Model], shape: ImageShape, input_range: Range
 ) -> InferenceGraph:
     """Chains models in float32, behind the scaling and the channels that the first expects."""
     (height, width, channels), (black, white) = shape, input_range
@@ -127,35 +102,36 @@ def pixel_graph(
     return InferenceGraph(function, (height, width), list(map(str, range(example.shape[1]))))
 
 
-def as_classifier(
-    raw: InferenceGraph, pixels: np.ndarray, class_names: Sequence[str] | None
-) -> InferenceGraph:
-    """Makes probabilities of logits or of a single sigmoid, and names them."""
-    outputs = np.asarray(raw.function(np.float32(pixels[:8])))
-    in_unit_range = outputs.min() >= 0 and outputs.max() <= 1
+def for_task(raw: InferenceGraph, task: Task | None, task_of_loss: Task | None) -> InferenceGraph:
+    """Adds the activation that a model's outputs lack for its task.
+
+    Without a `task`, outputs that are probabilities show it. Other outputs are taken for what the
+    model's loss implies, and else for the logits of classes.
+    """
+    count, outputs = len(raw.output_names), _probe(raw)
+    are_bounded = np.all((outputs >= 0) & (outputs <= 1))
+    sum_to_one = are_bounded and count > 1 and np.allclose(outputs.sum(1), 1, atol=1e-3)
+    if are_bounded and not sum_to_one and count > 1 and task is not tasks.REGRESSION:
+        task = tasks.MULTI_LABEL
+    task = task or (None if are_bounded else task_of_loss) or tasks.CLASSIFICATION
+    is_binary = task is tasks.CLASSIFICATION and count == 1
 
     def function(x: Tensor) -> Tensor:
         y = raw.function(x)
-        if outputs.shape[1] == 1:
-            y = y if in_unit_range else ops.sigmoid(y)
-            return ops.concatenate([1 - y, y], axis=1)
-        return y if in_unit_range and np.allclose(outputs.sum(1), 1, atol=1e-3) else ops.softmax(y)
+        if not are_bounded and task is not tasks.REGRESSION:
+            y = ops.sigmoid(y) if is_binary or task is tasks.MULTI_LABEL else ops.softmax(y)
+        return ops.concatenate([1 - y, y], axis=1) if is_binary else y
 
-    count = max(outputs.shape[1], 2)
-    names = [str(name) for name in (range(count) if class_names is None else class_names)]
-    if len(names) != count:
-        raise ValueError(f"The model has {count} classes, but {len(names)} names were given")
-    if broken := [name for name in names if name.splitlines() != [name]]:
-        raise ValueError(f"A class name must be one line of text. Received: {broken[0]!r}")
-    return replace(raw, function=function, output_names=names)
+    names = ["0", "1"] if is_binary else raw.output_names
+    return replace(raw, function=function, output_names=names, task=task)
 
 
-def _rescales(model: keras.Model) -> bool:
-    """Whether it divides pixels down by itself."""
-    return any(
-        isinstance(layer, keras.layers.Rescaling) and np.max(layer.scale) < 0.1
-        for layer in graph.all_layers(model)
-    )
+def _probe(raw: InferenceGraph) -> np.ndarray:
+    """Runs noise from near black to far beyond white, on which no logits stay within 0..1."""
+    noise = np.random.default_rng(0).random((8, *raw.size, 3))
+    brightness = np.geomspace(4, 25500, len(noise)).reshape(-1, 1, 1, 1)
+    outputs = np.asarray(raw.function(np.float32(noise * brightness)))
+    return outputs[np.isfinite(outputs).all(1)]
 
 
 def _in_float32(model: keras.Model, shape: tuple[int, ...] | None) -> keras.Model:

@@ -2,7 +2,6 @@
 
 import base64
 import io
-from collections.abc import Sequence
 from typing import Any
 
 import jinja2
@@ -10,42 +9,43 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from kerasda.account import TrainingAccount
+from kerasda_export.description import Description
+from kerasda_export.tasks import CLASSIFICATION
 
 LEAST_CERTAIN = 12
 CONFIDENT = 0.8
 
 
-def render(
-    summary: dict[str, Any],
-    account: TrainingAccount,
-    pixels: np.ndarray,
-    image_names: Sequence[str],
-    probabilities: np.ndarray,
-) -> str:
-    """Returns the page, given a sample of target images and the model's predictions for them."""
-    names, labels, confidence = (
-        summary["class_names"],
-        probabilities.argmax(1),
-        probabilities.max(1),
-    )
-    shares = np.bincount(labels, minlength=len(names)) / len(labels)
+def render(summary: dict[str, Any], description: Description, outputs: np.ndarray) -> str:
+    """Returns the page, given the model's outputs on the description's images."""
+    account, names = description.account, description.graph.output_names
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
     environment.filters["percent"] = lambda share: f"{share:.1%}"
+    classifies = description.graph.task is CLASSIFICATION
     return environment.get_template("report.html.jinja").render(
         **summary,
-        sampled=len(labels),
-        confident=CONFIDENT,
-        confident_share=np.mean(confidence >= CONFIDENT),
-        shares=sorted(zip(names, shares, strict=True), key=lambda pair: -pair[1]),
-        least_certain=[
-            (_thumbnail(pixels[at]), image_names[at], names[labels[at]], confidence[at])
-            for at in np.argsort(confidence)[:LEAST_CERTAIN]
-        ],
+        **(_predicted_classes(description, outputs) if classifies else {}),
+        sampled=len(outputs),
+        spans=list(zip(names, outputs.min(0), outputs.mean(0), outputs.max(0), strict=True)),
         feature_maps=_feature_maps(account.feature_maps) if account.feature_maps else None,
         losses=_loss_curves(account.history) if account.history else None,
         translations=account.translations,
     )
+
+
+def _predicted_classes(description: Description, probabilities: np.ndarray) -> dict[str, Any]:
+    names, pixels = description.graph.output_names, description.pixels
+    labels, confidence = probabilities.argmax(1), probabilities.max(1)
+    shares = np.bincount(labels, minlength=len(names)) / len(labels)
+    return {
+        "confident": CONFIDENT,
+        "confident_share": np.mean(confidence >= CONFIDENT),
+        "shares": sorted(zip(names, shares, strict=True), key=lambda pair: -pair[1]),
+        "least_certain": [
+            (_thumbnail(pixels[at]), description.image_names[at], names[labels[at]], confidence[at])
+            for at in np.argsort(confidence)[:LEAST_CERTAIN]
+        ],
+    }
 
 
 def _thumbnail(pixels: np.ndarray) -> str:

@@ -11,6 +11,9 @@ from pathlib import Path
 import flatbuffers
 from ai_edge_litert import schema_py_generated as schema
 
+from kerasda_export.inference import InferenceGraph
+from kerasda_runtime import TASK_FILE
+
 LABELS_FILE = "labels.txt"
 RGB, FEATURE_PROPERTIES, IMAGE_PROPERTIES, TENSOR_AXIS_LABELS = 1, 1, 2, 2
 
@@ -33,7 +36,7 @@ def labels_text(class_names: Sequence[str]) -> str:
     return "".join(f"{name}\n" for name in class_names)
 
 
-def write(content: bytes, class_names: Sequence[str], path: Path) -> None:
+def write(content: bytes, graph: InferenceGraph, path: Path) -> None:
     builder = flatbuffers.Builder()
     builder.Finish(_pack(builder, MODEL), file_identifier=b"M001")
     buffer, entry = schema.BufferT(), schema.MetadataT()
@@ -47,7 +50,9 @@ def write(content: bytes, class_names: Sequence[str], path: Path) -> None:
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     path.write_bytes(builder.Output())
     with zipfile.ZipFile(path, "a") as attached:
-        attached.writestr(zipfile.ZipInfo(LABELS_FILE), labels_text(class_names))
+        attached.writestr(zipfile.ZipInfo(LABELS_FILE), labels_text(graph.output_names))
+        attached.writestr(zipfile.ZipInfo(TASK_FILE), graph.task.name)
+    graph.preprocessing.attach_to(path)
 
 
 def _pack(builder: flatbuffers.Builder, value: str | Table | list[Table]) -> int:

@@ -34,6 +34,10 @@ def unpack(path: Path) -> Path:
                     for entry in zipped.infolist():  # PowerShell writes backslashes.
                         entry.filename = entry.filename.replace("\\", "/")
                     zipped.extractall(folder, zipped.infolist())
+            elif not hasattr(tarfile, "data_filter"):
+                raise ValueError(
+                    f"Unpacking {path} safely needs Python 3.11.4 or later: unpack it yourself"
+                )
             else:
                 with tarfile.open(path) as tarred:
                     size = 0

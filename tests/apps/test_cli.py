@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -14,6 +15,7 @@ from typer.testing import CliRunner
 
 from kerasda_apps.adaptation import WORK_FOLDER
 from kerasda_apps.cli import app
+from kerasda_apps.devices import announce_device
 from tests.cluster import run_workers
 from tests.data.files import write, write_video
 from tests.shifts import CLASSES, save_folder, shapes
@@ -50,6 +52,8 @@ def folders(tmp_path_factory):
 @pytest.fixture(scope="module")
 def bundle():
     output = call(*ADAPT, *SHORT, "--out", "bundle").stdout
+    device, output = output.split("\n", 1)
+    assert device.startswith("Training on ")
     assert output.startswith("source: 90 images, read as class folders\n  classes (3): bar (30), ")
     assert "target: 60 images" in output
     assert "Next: open" in output
@@ -70,6 +74,37 @@ def test_export_again(bundle):
     call("export", bundle / "model.keras", "--calibration", "target", "--out", "again")
     assert Path("again/labels.txt").read_text().split() == CLASSES
     assert "accuracy 100.00% on 30" in call("evaluate", "again/model.int8.onnx", "labelled").stdout
+
+
+def test_a_plain_model_of_mixed_precision_is_told_its_range_once():
+    stack = [keras.layers.Flatten(), keras.layers.Dense(3, "softmax", dtype="mixed_float16")]
+    plain, (images, labels) = keras.Sequential([keras.Input((8, 8, 3)), *stack]), shapes(300, 0)
+    plain.compile(keras.optimizers.Adam(0.01), "sparse_categorical_crossentropy")
+    plain.fit(images / 255, labels, epochs=5, verbose=0)
+    plain.save("plain.keras")
+    Path("names.txt").write_text("\n".join(CLASSES))
+    with pytest.raises(ValueError, match="--input-range"):
+        call("predict", "plain.keras", "labelled/pole")
+    unit = ["--input-range", 0, 1]
+    lines = call("predict", "plain.keras", "labelled/pole", *unit, "--top", 2, "--json").stdout
+    assert {(x["label"], len(x["top"])) for x in map(json.loads, lines.splitlines())} == {("2", 2)}
+    options = ["--calibration", "target", "--labels", "names.txt", "--for", "tensorrt", *unit]
+    output = call("export", "plain.keras", "--out", "plain", *options).stdout
+    assert re.search(r"model\.tensorrt\.onnx .*not run in TensorRT", output)
+    assert "accuracy 100.00%" in call("evaluate", "plain/model.keras", "labelled").stdout
+
+
+def test_a_gpu_that_tensorflow_cannot_use_is_explained(monkeypatch, capsys):
+    log = (
+        b"I0000 port.cc:153] oneDNN is on.\nE0000 cuda_platform.cc:51] failed call to cuInit: 803\n"
+    )
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr("tensorflow.config.list_physical_devices", lambda kind: [])
+    monkeypatch.setattr(shutil, "which", str)
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: SimpleNamespace(stderr=log))
+    with pytest.warns(UserWarning, match=r"finds no GPU.*installed\? failed call to cuInit: 803$"):
+        announce_device()
+    assert capsys.readouterr().out.startswith("Training on the CPU")
 
 
 def test_a_failed_export_keeps_the_trained_model(monkeypatch):
@@ -124,6 +159,11 @@ def test_the_model_is_chosen_to_fit_a_budget():
             f"{' '.join(ADAPT[1:])} --max-latency-ms 1 --device-slowdown 1e6",
             "No model fits the budget.*digits_cnn at 16 pixels would take about .* ms, not 1",
         ),
+        (
+            f"{' '.join(ADAPT[1:])} --max-ram-kb 2",
+            "No model fits the budget.*would take about .* KB of RAM, not 2",
+        ),
+        ("--source source --target target --for coral", "Unknown profile 'coral'"),
         ("--source source --target target --method so_hot", "needs `target_labelled`"),
     ],
 )

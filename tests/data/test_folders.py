@@ -53,6 +53,14 @@ def test_archives(kind, tmp_path):
     assert contents(load(make_archive(tmp_path / "data", kind, tmp_path / "in"))) == EXPECTED
 
 
+def test_only_tar_files_need_pythons_safe_extraction(tmp_path, monkeypatch):
+    monkeypatch.delattr(tarfile, "data_filter")
+    folder = save_folder(tmp_path / "images", shapes(3, 0)[0])
+    assert len(load(make_archive(tmp_path / "a", "zip", folder))) == 3
+    with pytest.raises(ValueError, match=r"needs Python 3\.11\.4"):
+        load(make_archive(tmp_path / "a", "tar", folder))
+
+
 def test_zips_from_macos_powershell_and_windows_explorer(tmp_path):
     images = save_folder(tmp_path / "in", IMAGES[:2]).iterdir()
     with zipfile.ZipFile(tmp_path / "data.zip", "w") as zipped:

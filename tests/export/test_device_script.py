@@ -4,9 +4,11 @@ import os
 import subprocess
 import sys
 
+import cv2
 import keras
 import numpy as np
 import pytest
+from PIL import Image
 
 from kerasda.data import Domain
 from kerasda_export import export
@@ -15,6 +17,7 @@ from tests.data.files import write, write_video
 
 PREPROCESSING = Preprocessing(region=(16, 0, 16, 16), pixel_range=(29_000, 31_000))
 NAMES = ["冷", "warm"]
+OLD_PYTHON = os.environ.get("KERASDA_DEVICE_PYTHON")
 
 
 def frame(left, right, dtype="uint16"):
@@ -79,3 +82,21 @@ def test_a_closed_pipe_ends_the_script_quietly(bundle, tmp_path):
     with subprocess.Popen(script(bundle, tmp_path), **pipes) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+@pytest.mark.skipif(not OLD_PYTHON, reason="KERASDA_DEVICE_PYTHON names no interpreter")
+def test_the_oldest_packages_read_images_as_the_newest_do(bundle, tmp_path):
+    deep = frame(31_000, 30_100)
+    write(tmp_path, {"deep.png": deep, "deep.tif": deep, "float.tif": np.float32(deep)})
+    cv2.imwrite(tmp_path / "deep colour.png", np.dstack([deep] * 3))
+    Image.new("LA", (32, 16), (0, 128)).save(tmp_path / "clear.png")
+    Image.new("P", (32, 16)).save(tmp_path / "clear.gif", transparency=0)
+    Image.new("CMYK", (32, 16), (0, 0, 0, 140)).save(tmp_path / "print.jpg")
+    _, *arguments = script(bundle)
+    newest, oldest = (
+        subprocess.check_output([python, *arguments, tmp_path])
+        for python in (sys.executable, OLD_PYTHON)
+    )
+    assert oldest == newest
+    assert len(newest.splitlines()) == 8
+    subprocess.run([OLD_PYTHON, *arguments, "--check"], check=True)

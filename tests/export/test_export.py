@@ -12,6 +12,7 @@ from keras import layers
 from benchmarks.peers.with_mediapipe import classify
 from kerasda.methods import DAH, SourceOnly
 from kerasda_export import ExportError, export, folder, tflite
+from kerasda_export.description import describe
 from kerasda_export.int8.lowering import Limit
 from kerasda_export.int8.network import rounded
 from kerasda_runtime import Classifier
@@ -69,6 +70,13 @@ def test_dark_calibration_images_keep_the_input_raw(model, tmp_path):
     assert (pixels["dtype"], pixels["quantization"]) == (np.uint8, (1.0, 0))
     for name in FILES:
         assert np.abs(Classifier(tmp_path / name).predict(dark) - model(dark)).mean() < 0.03
+
+
+def test_a_generative_methods_images_stay_out_of_the_saved_model(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(model.account, "translations", "cGljdHVyZQ==")
+    describe(model, IMAGES).save_model(tmp_path / "model.keras")
+    assert keras.saving.load_model(tmp_path / "model.keras").account.translations is None
+    assert model.account.translations == "cGljdHVyZQ=="
 
 
 def test_names_stay_text_in_the_page(bundle):

@@ -12,6 +12,7 @@ import kerasda
 from kerasda_export import export, inference
 from kerasda_export.int8 import ranges, weights
 from kerasda_export.int8.network import IntegerNetwork
+from kerasda_export.profiles import Quantization
 from tests.shifts import shapes
 
 IMAGES = shapes(96, 0, side=16)[0]
@@ -43,7 +44,7 @@ def uneven_network():
 
 def test_lowering_and_equalizing_keep_the_function_and_each_repair_helps():
     graph = uneven_network()
-    expected, network = graph.run(IMAGES), IntegerNetwork(graph, 64)
+    expected, network = graph.run(IMAGES), IntegerNetwork(graph, Quantization(64))
     assert not [
         call for call in network.calls if isinstance(call.layer, keras.Layer) and call.layer.weights
     ]
@@ -57,7 +58,7 @@ def test_lowering_and_equalizing_keep_the_function_and_each_repair_helps():
 
 def test_distillation_makes_up_for_coarse_weights():
     graph = uneven_network()
-    expected, network = graph.run(IMAGES), IntegerNetwork(graph, 7)
+    expected, network = graph.run(IMAGES), IntegerNetwork(graph, Quantization(7))
     ranges.choose_ranges(network, IMAGES)
     ranges.equalize(network, IMAGES)
     before = np.abs(network.simulate(IMAGES) - expected).mean()

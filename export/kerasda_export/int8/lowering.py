@@ -30,7 +30,7 @@ class Filter:
     kernel: Tensor
     bias: Tensor
     is_depthwise: bool = False
-    correction: Any = 0.0  # Of the bias, once the kernel is rounded.
+    correction: Any = 0.0  # What is added to the bias once the kernel is rounded.
 
     def __call__(self, x: Tensor) -> Tensor:
         return tf.nn.bias_add(self.apply(x, self.kernel), self.bias)
@@ -119,7 +119,7 @@ class Flatten:
 
 
 def lower(calls: list[Call]) -> list[Call]:
-    """Equivalent calls for inference."""
+    """Returns equivalent calls for inference."""
     lowered = [each for call in _without_idle_layers(calls) for each in _split(call)]
     lowered = [each for call in _merged(lowered, _fold_norm) for each in _norm_as_filter(call)]
     for merge in (_lower_activation, _fold_scaling):
@@ -132,7 +132,7 @@ def consumers(calls: list[Call], tensor: Tensor) -> list[Call]:
 
 
 def _without_idle_layers(calls: list[Call]) -> list[Call]:
-    """Casts between models, dropout and the like would hide which layers follow each other."""
+    """Drops casts, dropout and the like, which would hide which layers follow each other."""
     same: dict[int, Tensor] = {}
     kept = []
     for call in calls:
@@ -147,7 +147,7 @@ def _without_idle_layers(calls: list[Call]) -> list[Call]:
 
 
 def _split(call: Call) -> list[Call]:
-    """A layer with a kernel becomes a `Filter` and its activation."""
+    """Splits a layer with a kernel into a `Filter` and its activation."""
     layer = call.layer
     if getattr(layer, "data_format", "channels_last") != "channels_last":
         return [call]
@@ -190,7 +190,7 @@ def _merged(calls: list[Call], merge: Callable[[Call, Call], list[Call] | None])
 
 
 def _fold_scaling(first: Call, second: Call) -> list[Call] | None:
-    """The offset must stay, as a convolution pads with zeros after it."""
+    """Moves a scale into the next filter. The offset stays, as zero padding comes after it."""
     scaling, target = first.layer, second.layer
     if type(scaling) is not layers.Rescaling or not isinstance(target, Filter):
         return None
@@ -220,7 +220,7 @@ def _fold_norm(first: Call, second: Call) -> list[Call] | None:
 
 
 def _norm_as_filter(call: Call) -> list[Call]:
-    """As a product, its factors would share one scale, and a dead channel's huge one sets that."""
+    """Makes a filter of batch normalization, whose factors would else share one 8-bit scale."""
     if type(call.layer) is not layers.BatchNormalization or call.output.ndim != 4:
         return [call]
     # TFLite's converter gets a 1x1 depthwise kernel wrong.
@@ -251,7 +251,7 @@ def _lower_activation(first: Call, second: Call) -> list[Call] | None:
 
 
 def _hard_swish(given: Tensor, output: Tensor) -> list[Call]:
-    """`x * clip(x / 6 + 1 / 2, 0, 1)`: neither runtime has a fast integer hard-swish."""
+    """Spells out `x * clip(x / 6 + 1 / 2, 0, 1)`, as integer hard-swish kernels are slow."""
     ones = np.ones(given.shape[-1], np.float32)
     calls = [_call(Limit(floor=-3 * ones), given, x := _like(given))]
     slope = [Slope(ones / 6), Limit(range=(-0.505, 0.505), is_fixed=True)]
@@ -269,7 +269,7 @@ def _limited(calls: list[Call]) -> list[Call]:
     limited = []
     for call in calls:
         readers = [each.layer for each in consumers(calls, call.output)]
-        is_free = isinstance(call.layer, (Filter, Module, *REQUANTIZING)) and readers
+        is_free = isinstance(call.layer, (Filter, Module, *REQUANTIZING))
         if is_free and not any(isinstance(each, Limit | layers.Concatenate) for each in readers):
             inner = _like(call.output)
             limit = Limit(is_marked=not isinstance(call.layer, Module))

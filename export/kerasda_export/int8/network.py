@@ -12,11 +12,13 @@ from kerasda import graph
 from kerasda.types import Tensor
 from kerasda_export.inference import InferenceGraph
 from kerasda_export.int8.lowering import Filter, Limit, Module, Slope, lower
+from kerasda_export.profiles import Quantization
 
 FLOAT_SCOPE = "float_stem"  # In the names of the nodes that converters must leave in float.
 
 Hook = Callable[[Any, Tensor], Tensor]
-"""Runs in place of a `Filter` or a `Limit`, given that and its input."""
+"""What runs in place of a `Filter` or a `Limit`, given that and its input."""
+State = list[tuple[Any, dict[str, Any]]]
 
 
 def exactly(operation: Filter | Limit, x: Tensor) -> Tensor:
@@ -24,12 +26,12 @@ def exactly(operation: Filter | Limit, x: Tensor) -> Tensor:
 
 
 def rounded(limit: Limit, x: Tensor) -> Tensor:
-    """To 256 levels, with a gradient. TFLite's converter takes its range from this operation."""
+    """Rounds to 256 levels. TFLite's converter takes its range from this operation."""
     return tf.quantization.fake_quant_with_min_max_args(x, *limit.range)
 
 
 def clipped(limit: Limit, x: Tensor) -> Tensor:
-    """ONNX Runtime's quantizer takes its range from this operation, and then removes it."""
+    """Clips to the range. ONNX Runtime's quantizer takes its range from this operation."""
     lowest, highest = map(np.float32, limit.range)
     return tf.raw_ops.ClipByValue(t=x, clip_value_min=lowest, clip_value_max=highest)
 
@@ -39,11 +41,11 @@ class IntegerNetwork:
 
     Args:
         source: The float graph.
-        largest_weight: The integer that a filter's largest weight becomes. Depthwise ones get 127.
+        quantization: How the simulation rounds.
     """
 
-    def __init__(self, source: InferenceGraph, largest_weight: int) -> None:
-        self.largest_weight = largest_weight
+    def __init__(self, source: InferenceGraph, quantization: Quantization) -> None:
+        self.quantization = quantization
         self.stem_length = 0  # How many of the first calls stay in float.
         pixels, self.start = (keras.Input((*source.size, 3)) for _ in range(2))
         calls = graph.trace(keras.Model(pixels, source.function(pixels)), self.start)
@@ -52,7 +54,7 @@ class IntegerNetwork:
         self.limits = [call.layer for call in self.calls if isinstance(call.layer, Limit)]
 
     def run(self, pixels: Tensor, on_filter: Hook = exactly, on_limit: Hook = exactly) -> Tensor:
-        """The hooks see only the part after the float stem."""
+        """Runs the network. The hooks see only the part after the float stem."""
         hooks = {Filter: on_filter, Limit: on_limit}
         stem, rest = self.calls[: self.stem_length], self.calls[self.stem_length :]
         rest = [
@@ -78,7 +80,14 @@ class IntegerNetwork:
 
     def simulate(self, pixels: Tensor) -> Tensor:
         """Runs the network with weights and activations as int8 has them."""
-        return self.run(pixels, self.with_rounded_kernel, rounded)
+        return self.run(pixels, self.with_rounded_kernel, self.with_rounded_values)
+
+    def with_rounded_values(self, limit: Limit, x: Tensor) -> Tensor:
+        if not self.quantization.symmetric:
+            return rounded(limit, x)
+        peak = max(map(abs, limit.range))
+        x = tf.clip_by_value(x, *limit.range)
+        return tf.quantization.fake_quant_with_min_max_args(x, -peak, peak, narrow_range=True)
 
     def with_rounded_kernel(self, each: Filter, x: Tensor) -> Tensor:
         return self._rounded(each)(x)
@@ -91,13 +100,14 @@ class IntegerNetwork:
         return constant(x)
 
     def _rounded(self, each: Filter) -> Filter:
-        """To the levels that a converter will choose for it, passing gradients straight through."""
-        kernel, largest = each.kernel, 127 if each.is_depthwise else self.largest_weight
+        """Rounds a kernel as a converter will, and passes gradients straight through."""
+        kernel = each.kernel
+        largest = 127 if each.is_depthwise else self.quantization.largest_weight
         step = tf.reduce_max(tf.abs(kernel), each.input_axes, keepdims=True) / largest + 1e-30
         error = tf.stop_gradient(tf.round(kernel / step) * step - kernel)
         return Filter(each.apply, kernel + error, each.bias + each.correction)
 
-    def state(self) -> list[tuple[Any, dict[str, Any]]]:
+    def state(self) -> State:
         """Returns what `restore` needs to undo a repair."""
         ours = [
             call.layer
@@ -106,6 +116,6 @@ class IntegerNetwork:
         ]
         return [(each, dict(vars(each))) for each in (self, *ours)]
 
-    def restore(self, state: list[tuple[Any, dict[str, Any]]]) -> None:
+    def restore(self, state: State) -> None:
         for each, fields in state:
-            vars(each).update(fields)
+            each.__dict__.update(fields)

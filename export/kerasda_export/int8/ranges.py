@@ -12,6 +12,7 @@ from kerasda_export.int8.network import IntegerNetwork
 
 VALUES_AN_IMAGE = 1024
 LARGEST_GAIN = 32
+HEADROOM = 0.5  # The share of its span by which a regression output may pass what was observed.
 # These commute with a positive factor on each channel.
 HOMOGENEOUS = (
     layers.GlobalAveragePooling2D,
@@ -55,6 +56,9 @@ def choose_ranges(network: IntegerNetwork, pixels: np.ndarray) -> None:
                 lowest = min(lowest * shares, key=lambda bottom: _error(values, bottom, highest))
             else:  # Aligning the levels to zero must not lift the lowest one above the floor.
                 lowest -= (highest - lowest) / 500
+        elif limit is network.calls[-1].layer:
+            margin = HEADROOM * (highest - lowest)
+            lowest, highest = np.clip([lowest - margin, highest + margin], *limit.clamp)
         limit.range = float(lowest), float(highest)
 
 

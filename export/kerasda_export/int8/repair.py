@@ -1,8 +1,7 @@
 """Tries repairs from the cheapest up, until simulated int8 agrees with the float model."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,14 +10,17 @@ from kerasda.types import Tensor
 from kerasda_export.inference import InferenceGraph
 from kerasda_export.int8 import ranges, weights
 from kerasda_export.int8.lowering import Limit
-from kerasda_export.int8.network import Hook, IntegerNetwork
+from kerasda_export.int8.network import Hook, IntegerNetwork, State
+from kerasda_export.profiles import Quantization
 
 JUDGED_IMAGES = 96
-# Of the probability that an average image moves between classes.
+# These are levels of the probability that an average image moves between classes.
 GOOD = 0.005
-FAIR = 0.04  # Not worth a repair that is slow, or that slows the model.
-WORTHWHILE = 0.8  # What a longer float stem must multiply it by.
-LONGEST_STEM = 0.15  # As a share of the network's operations.
+FAIR = 0.04  # Below this, no repair is tried that is slow or that slows the model.
+WORTHWHILE = 0.8  # A longer float stem must multiply the disagreement by this or less.
+LONGEST_STEM = 0.15  # This is a share of the network's operations.
+
+Steps = list[dict[str, str | float | bool]]
 
 
 @dataclass
@@ -31,7 +33,7 @@ class Repaired:
 
     source: InferenceGraph
     network: IntegerNetwork
-    steps: list[dict[str, str | float | bool]]
+    steps: Steps
 
     def graph(self, on_limit: Hook) -> InferenceGraph:
         """Returns the graph with rounded kernels, and its ranges marked for a converter."""
@@ -43,55 +45,93 @@ class Repaired:
         return replace(self.source, function=run)
 
 
-def repair(
-    source: InferenceGraph,
-    largest_weight: int,
-    calibration: np.ndarray,
-    judged: np.ndarray,
-    expected: np.ndarray,
-    thorough: bool,
-) -> Repaired:
-    """Learns from `calibration`, and keeps what brings the outputs on `judged` nearer `expected`.
+class Repairer:
+    """Repairs one graph for any number of quantizations, and does their shared work once.
 
-    Unless `thorough`, it only sets the ranges.
+    Args:
+        source: The float graph.
+        calibration: The images that the repairs learn from.
+        judged: Other images. A repair is kept if it brings their outputs nearer `expected`.
+        expected: The float graph's outputs on `judged`.
+        thorough: Whether to do more than set the ranges.
     """
-    network = IntegerNetwork(source, largest_weight)
-    repaired = Repaired(source, network, [])
-    judged, expected = judged[:JUDGED_IMAGES], expected[:JUDGED_IMAGES]
-    least, best = np.inf, network.state()
 
-    def attempt(name: str, change: Callable[..., None], margin: float = 1) -> bool:
-        nonlocal least, best
-        change(network, calibration)
-        actual = np.concatenate([network.simulate(batch) for batch in slices(judged, 32)])
-        distance = float(np.abs(actual - expected).sum() / (2 * np.abs(expected).sum()))
-        if kept := not repaired.steps or bool(distance < margin * least):
-            least, best = distance, network.state()
-        network.restore(best)
-        repaired.steps.append({"repair": name, "disagreement": round(distance, 4), "kept": kept})
-        return kept
+    def __init__(
+        self,
+        source: InferenceGraph,
+        calibration: np.ndarray,
+        judged: np.ndarray,
+        expected: np.ndarray,
+        thorough: bool,
+    ) -> None:
+        self.source, self.calibration, self.thorough = source, calibration, thorough
+        self.judged, self.expected = judged[:JUDGED_IMAGES], expected[:JUDGED_IMAGES]
+        self.results: dict[Quantization, tuple[State, Steps]] = {}
 
-    attempt("ranges", ranges.choose_ranges)
-    if not thorough or not network.filters:
-        return repaired
-    if least > GOOD:
-        attempt("equalization", ranges.equalize)
-    if least > GOOD:
-        attempt("bias correction", weights.correct_biases)
-    for length in _stem_lengths(network):
-        if least <= FAIR:
-            break
-        network.stem_length = length
-        name = f"float stem of {length} operations"
-        if not attempt(name, weights.correct_biases, margin=WORTHWHILE) and network.stem_length:
-            break
-    if least > FAIR:
-        attempt("distillation", weights.distil)
-    return repaired
+    def repair(self, quantization: Quantization) -> Repaired:
+        """Returns the repaired network, which the next call changes again."""
+        if quantization not in self.results:
+            self.results[quantization] = self._search(quantization)
+        state, steps = self.results[quantization]
+        self.network.restore(state)
+        return Repaired(self.source, self.network, steps)
+
+    @cached_property
+    def network(self) -> IntegerNetwork:
+        return IntegerNetwork(self.source, Quantization())
+
+    @cached_property
+    def _with_ranges(self) -> State:
+        ranges.choose_ranges(self.network, self.calibration)
+        return self.network.state()
+
+    @cached_property
+    def _equalized(self) -> State:
+        self.network.restore(self._with_ranges)
+        ranges.equalize(self.network, self.calibration)
+        return self.network.state()
+
+    def _search(self, quantization: Quantization) -> tuple[State, Steps]:
+        network, steps = self.network, Steps()
+        least, best = np.inf, State()
+
+        def judge(name: str, margin: float = 1) -> bool:
+            """Keeps the last change if it helped, and undoes it if not."""
+            nonlocal least, best
+            network.quantization = quantization
+            actual = np.concatenate([network.simulate(batch) for batch in slices(self.judged, 32)])
+            distance = float(np.abs(actual - self.expected).sum() / np.abs(2 * self.expected).sum())
+            if kept := not steps or bool(distance < margin * least):
+                least, best = distance, network.state()
+            network.restore(best)
+            steps.append({"repair": name, "disagreement": round(distance, 4), "kept": kept})
+            return kept
+
+        network.restore(self._with_ranges)
+        judge("ranges")
+        if not self.thorough or not network.filters:
+            return best, steps
+        if least > GOOD:
+            network.restore(self._equalized)
+            judge("equalization")
+        if least > GOOD:
+            weights.correct_biases(network, self.calibration)
+            judge("bias correction")
+        for length in _stem_lengths(network) if quantization.float_stem else []:
+            if least <= FAIR:
+                break
+            network.stem_length = length
+            weights.correct_biases(network, self.calibration)
+            if not judge(f"float stem of {length} operations", WORTHWHILE) and network.stem_length:
+                break
+        if least > FAIR:
+            weights.distil(network, self.calibration)
+            judge("distillation")
+        return best, steps
 
 
 def _stem_lengths(network: IntegerNetwork) -> list[int]:
-    """The first layers are the sensitive ones: they tell faint edges from large brightnesses."""
+    """Lists the stems to try. The first layers must tell faint edges from large brightnesses."""
     if any(getattr(call.layer, "weights", None) for call in network.calls):
         return []  # Beside a float stem, TFLite would leave such a layer in float too.
     longest = LONGEST_STEM * len(network.calls)

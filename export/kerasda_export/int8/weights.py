@@ -10,7 +10,7 @@ from kerasda.engine.seeding import seeded
 from kerasda.layers import RandomView
 from kerasda.types import Tensor
 from kerasda_export.int8.lowering import Filter
-from kerasda_export.int8.network import Hook, IntegerNetwork, exactly, rounded
+from kerasda_export.int8.network import Hook, IntegerNetwork, exactly
 
 BIAS_IMAGES = 48
 STEPS = 150
@@ -36,7 +36,7 @@ def correct_biases(network: IntegerNetwork, pixels: np.ndarray) -> None:
         return y - error
 
     network.run(pixels[:BIAS_IMAGES], record)
-    network.run(pixels[:BIAS_IMAGES], correct, rounded)
+    network.run(pixels[:BIAS_IMAGES], correct, network.with_rounded_values)
 
 
 def distil(network: IntegerNetwork, pixels: np.ndarray) -> None:
@@ -51,7 +51,7 @@ def distil(network: IntegerNetwork, pixels: np.ndarray) -> None:
         view = RandomView(zoom=0.25, shift=0.1, flip=True)
 
     def changed(each: Filter) -> Filter:
-        """Each channel moves in proportion to its own weights."""
+        """Moves each channel in proportion to its own weights."""
         unit = np.sqrt(np.mean(np.square(each.kernel), each.input_axes, keepdims=True))
         kernel, bias = changes[each]
         return replace(
@@ -74,7 +74,9 @@ def distil(network: IntegerNetwork, pixels: np.ndarray) -> None:
         wanted = logits(x, exactly, exactly)
         with tf.GradientTape() as tape:
             actual = logits(
-                x, lambda each, x: network.with_rounded_kernel(changed(each), x), rounded
+                x,
+                lambda each, x: network.with_rounded_kernel(changed(each), x),
+                network.with_rounded_values,
             )
             loss = tf.reduce_mean(tf.square(actual - wanted))
         pairs = zip(tape.gradient(loss, variables), variables, strict=True)
