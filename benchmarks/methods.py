@@ -19,7 +19,7 @@ from kerasda.data import Domain
 from kerasda.data.sampling import some_of_each
 from kerasda.methods import DAH, METHODS
 from kerasda.methods.translating import Translating
-from kerasda.recipe.features import FeatureExtractor
+from kerasda.recipe.features import FeatureExtractor, feature_backbone
 
 EPOCHS = 5
 
@@ -94,7 +94,7 @@ def run(benchmark: str, task: str, variant: Variant, seed: int) -> dict[str, flo
     backbone: Any = "digits_cnn"
     if benchmark != "digits":
         source, target, scored = map(as_features, (source, target, scored))
-        backbone = keras.Sequential([keras.Input((2048,)), keras.layers.Identity()])
+        backbone = feature_backbone(2048)
     labelled = None
     if variant.labels_per_class:
         rows = some_of_each(target.required_labels(), variant.labels_per_class, seed)

@@ -17,7 +17,7 @@ from kerasda.data.domain import fingerprint
 from kerasda.data.storage import scratch_folder
 from kerasda.engine import replicas
 from kerasda_apps.devices import announce_device
-from kerasda_export import ExportError, export
+from kerasda_export import ExportError, advice, export
 from kerasda_export.folder import LAST_FILE, claim, complete
 from kerasda_export.profiles import named
 from kerasda_runtime import PixelRange, Region
@@ -26,13 +26,13 @@ WORK_FOLDER = ".kerasda-work"
 
 
 class Domains(NamedTuple):
-    source: Domain
+    source: Domain | None
     target: Domain
     target_labelled: Domain | None
 
 
 def read_domains(
-    source: list[str],
+    source: list[str] | None,
     target: str,
     target_labelled: str | None,
     *,
@@ -42,7 +42,7 @@ def read_domains(
 ) -> Domains:
     """Reads the data and prints what was found. The `options` are those of `load`."""
     options["verbose"] = True
-    sources = load(source, labelled=True, **options)
+    sources = load(source, labelled=True, **options) if source else None
     camera = load(target, labelled=False, region=region, pixel_range=pixel_range, **options)
     if target_labelled is None:
         return Domains(sources, camera, None)
@@ -103,6 +103,26 @@ def adapt_and_export(
     return report
 
 
+def print_bundle(out: Path, report: dict[str, Any]) -> None:
+    """Lists a bundle's files, and ends with the verdict and the next command to type."""
+    print(f"\nWrote {out}, with details in {out / 'report.html'}:")
+    width = max(map(len, [*report["files"], *report["left_out"]])) + 1
+    for name, file in report["files"].items():
+        missing = file.get("checked_against_rules_of")
+        print(
+            f"  {name:{width}}{file['size_bytes'] / 1e6:7.2f} MB{file['latency_ms']:8.2f} ms"
+            f"  {advice.agreement(report, file)} are as in Keras"
+            + (f", arena of {file['arena_bytes'] // 1024} KB" if "arena_bytes" in file else "")
+            + (f" (not run in {missing}: checked against its rules)" if missing else "")
+        )
+    for name, reason in report["left_out"].items():
+        print(f"  {name:{width}}left out: {reason}")
+    if headline := advice.headline(report):
+        changes = report["update"]["changes"] if report["update"] else []
+        print("\n" + " ".join(headline), *report["reasons"], *changes, sep="\n  ")
+    print(f"Next: {report['next_command']}")
+
+
 def _arguments(domains: Domains, options: dict[str, Any]) -> dict[str, Any]:
     """Returns what decides a run's result, as JSON holds it. Data counts by its content."""
     settings = {**options, **asdict(domains.target.preprocessing)}
@@ -118,7 +138,7 @@ def _require_same(out: Path, earlier: dict[str, Any] | None, now: dict[str, Any]
         raise ValueError(f"Cannot resume from {out}: its bundle does not say how it was trained")
     for name in now | earlier:
         if earlier.get(name) != now.get(name):
-            option = "for" if name == "profiles" else name.replace("_", "-")
+            option = {"profiles": "for", "from_bundle": "from"}.get(name, name.replace("_", "-"))
             raise ValueError(
                 f"Cannot resume from {out}: that run is finished and had a different `{name}` "
                 f"(--{option}). Choose another --out."

@@ -5,9 +5,9 @@ import json
 import os
 import shlex
 import sys
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -31,7 +31,9 @@ from kerasda_apps.options import (
     Profiles,
     Region,
     SkipUnreadable,
+    Target,
     Task,
+    Weights,
     parse_image_size,
 )
 from kerasda_apps.quiet import silence_libraries
@@ -59,14 +61,15 @@ def demo(
     out: Annotated[Path | None, Option(metavar="DIR", help="[default: kerasda-demo]")] = None,
 ) -> None:
     """Adapt printed digits to real handwriting, with no download."""
+    from kerasda_apps.adaptation import print_bundle
     from kerasda_apps.demo import run_demo
 
     numbered = (Path(f"kerasda-demo-{number}") for number in itertools.count(2))
     folders = itertools.chain([Path("kerasda-demo")], numbered)
     out = out or next(each for each in folders if not each.exists())
-    report, accuracies = run_demo(out)
-    _print_bundle(out, report)
-    print("\nAccuracy on the handwritten digits, whose labels were not used in training:")
+    report, accuracies, count = run_demo(out)
+    print_bundle(out, report)
+    print(f"\nAccuracy on the {count} handwritten digits, whose labels were not used in training:")
     for name, accuracy in accuracies.items():
         print(f"  {name:20}{accuracy:7.1%}")
 
@@ -99,9 +102,20 @@ def inspect(
 
 @app.command(cls=CommandWithImageSize)
 def adapt(
-    source: Annotated[list[str], Option(metavar="DATA", help="Labelled images. May repeat.")],
-    target: Annotated[str, Option(metavar="DATA", help="Images from the device's camera.")],
+    target: Target,
     out: Out,
+    source: Annotated[
+        list[str] | None, Option(metavar="DATA", help="Labelled images. May repeat.")
+    ] = None,
+    from_bundle: Annotated[
+        Path | None, Option("--from", metavar="BUNDLE", help="A bundle to update, with no source.")
+    ] = None,
+    closed_set: Annotated[
+        bool, Option("--closed-set", help="Leave out the output `unknown`.")
+    ] = False,
+    describe: Annotated[
+        Path | None, Option(metavar="FILE", help="Classes in words: a CSV of name,description.")
+    ] = None,
     method: Annotated[
         str | None,
         Option(help="One method in place of the recipe: a name, or your own package.module:Class."),
@@ -110,7 +124,7 @@ def adapt(
     target_labelled: Annotated[
         str | None, Option(metavar="DATA", help="A few labelled images from the camera.")
     ] = None,
-    teacher: Annotated[str | None, Option(help="The recipe's frozen trunk.")] = None,
+    teacher: Annotated[str | None, Option(help="The recipe's frozen teachers, as A,B.")] = None,
     image_size: Annotated[
         str | None, Option(metavar="HEIGHT [WIDTH]", help="The size of the model's input.")
     ] = None,
@@ -130,9 +144,7 @@ def adapt(
     max_ram_kb: MaxRam = None,
     profiles: Profiles = None,
     float16: Float16 = False,
-    weights: Annotated[
-        Path | None, Option(metavar="DIR", help="Pretrained weights, in place of the hub.")
-    ] = None,
+    weights: Weights = None,
     seed: Annotated[
         int | None, Option(min=0, help="Given, it makes a GPU deterministic too. [default: 0]")
     ] = None,
@@ -146,15 +158,19 @@ def adapt(
     max_frames: MaxFrames = None,
 ) -> None:
     """Train on a labelled source and an unlabelled target, and write a bundle."""
-    from kerasda_apps.adaptation import adapt_and_export, read_domains
+    if not (source or from_bundle):
+        raise typer.BadParameter("give --source, or --from with a bundle to update")
+    from kerasda.data.descriptions import read_descriptions
+    from kerasda_apps.adaptation import adapt_and_export, print_bundle, read_domains
     from kerasda_apps.devices import make_gpus_deterministic
-    from kerasda_apps.models import allow_imports_from_here
+    from kerasda_apps.models import allow_imports_from_here, preprocessing_of
     from kerasda_export import Budget
 
     allow_imports_from_here(method)
     budget = Budget(max_size_mb, max_latency_ms, device_slowdown, max_ram_kb)
     if seed is not None:
         make_gpus_deterministic()
+    stored = preprocessing_of(from_bundle) if from_bundle else Preprocessing()
     read = partial(
         read_domains,
         source,
@@ -164,8 +180,8 @@ def adapt(
         crops=crops,
         image_column=image_column,
         label_column=label_column,
-        region=region,
-        pixel_range=pixel_range,
+        region=region or stored.region,
+        pixel_range=pixel_range or stored.pixel_range,
         max_frames=max_frames,
     )
     report = adapt_and_export(
@@ -174,6 +190,9 @@ def adapt(
         resume=resume,
         profiles=profiles or [],
         float16=float16,
+        from_bundle=from_bundle,
+        closed_set=closed_set,
+        describe=describe and read_descriptions(describe),
         method=method,
         backbone=backbone,
         teacher=teacher,
@@ -187,7 +206,7 @@ def adapt(
         seed=seed or 0,
     )
     if report:
-        _print_bundle(out, report)
+        print_bundle(out, report)
 
 
 @app.command()
@@ -217,6 +236,7 @@ def export(
     """Write a bundle for a saved model."""
     import kerasda_export
     from kerasda.data import load
+    from kerasda_apps.adaptation import print_bundle
     from kerasda_apps.models import export_options, load_keras
 
     loaded, stored = load_keras(model, method), Preprocessing.attached_to(model)
@@ -239,7 +259,7 @@ def export(
         profiles=profiles or [],
         budget=kerasda_export.Budget(max_size_mb, max_latency_ms, device_slowdown, max_ram_kb),
     )
-    _print_bundle(out, report)
+    print_bundle(out, report)
 
 
 @app.command()
@@ -273,9 +293,12 @@ def predict(
 
 @app.command()
 def evaluate(
-    model: Model,
+    models: Annotated[list[Path], Argument(help=".keras, .tflite or .onnx files.")],
     labelled_data: Annotated[str, Argument(help="Labelled DATA.")],
-    as_json: Annotated[bool, Option("--json", help="Print JSON, with the full matrix.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with every wrong file.")] = False,
+    out: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Write a page that shows the wrong images.")
+    ] = None,
     method: MethodClass = None,
     input_range: InputRange = None,
     skip_unreadable: SkipUnreadable = False,
@@ -283,44 +306,109 @@ def evaluate(
     image_column: ImageColumn = None,
     label_column: LabelColumn = None,
 ) -> None:
-    """Print a model's accuracy, overall and by class, and what it confuses."""
+    """Print each model's accuracy and mistakes, and whether the models really differ."""
     from kerasda.data import load
-    from kerasda_apps import evaluation
+    from kerasda_apps import evaluation, scores
     from kerasda_apps.models import open_classifier
 
-    classifier = open_classifier(model, method, input_range)
-    domain = load(
-        labelled_data,
-        skip_unreadable,
-        labelled=True,
-        crops=crops,
-        image_column=image_column,
-        label_column=label_column,
-        **vars(classifier.preprocessing),
-    )
-    scores = evaluation.evaluate(classifier, domain)
-    print(json.dumps(scores) if as_json else evaluation.describe(scores), flush=True)
-
-
-def _print_bundle(out: Path, report: dict[str, Any]) -> None:
-    print(f"\nWrote {out}:")
-    width = max(map(len, [*report["files"], *report["left_out"]])) + 1
-    for name, file in report["files"].items():
-        missing = file.get("checked_against_rules_of")
+    if out and (out.suffix.lower() not in (".html", ".htm") or out.exists()):
+        raise ValueError(f"--out must be a new .html file. Received: {out}")
+    options = {"crops": crops, "image_column": image_column, "label_column": label_column}
+    read = cache(partial(load, labelled_data, skip_unreadable, labelled=True, **options))
+    results = []
+    for model in models:
+        classifier = open_classifier(model, method, input_range)
+        domain = read(**vars(classifier.preprocessing))
+        scored = evaluation.evaluate(classifier, domain, evaluation.trained_images(model))
+        results.append(({"model": str(model), **scored}, domain))
+    every = [each for each, _ in results]
+    differences = [evaluation.difference(*pair) for pair in itertools.combinations(every, 2)]
+    if out:
+        scores.write_page(out, results, differences)
+    if as_json:
         print(
-            f"  {name:{width}}{file['size_bytes'] / 1e6:7.2f} MB{file['latency_ms']:8.2f} ms"
-            f"  agrees with Keras on {file['agreement']:.1%}"
-            + (f", arena of {file['arena_bytes'] // 1024} KB" if "arena_bytes" in file else "")
-            + (f" (not run in {missing}: checked against its rules)" if missing else "")
+            json.dumps({"models": every, "differences": differences} if differences else every[0])
         )
-    for name, reason in report["left_out"].items():
-        print(f"  {name:{width}}left out: {reason}")
-    smallest = min(
-        (name for name in report["files"] if name.startswith(("model.int8", "model.float"))),
-        key=lambda name: report["files"][name]["size_bytes"],
+    else:
+        parts = [f"{x['model']}\n" * bool(differences) + scores.describe(x) for x in every]
+        print(*parts, *map(scores.describe_difference, differences), sep="\n\n")
+    sys.stdout.flush()
+
+
+@app.command()
+def pick(
+    bundle: Annotated[Path, Argument(help="The folder that `adapt` wrote.")],
+    data: Annotated[str, Argument(help="Images from the device's camera.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    count: Annotated[int, Option(min=1, max=2000, help="How many images to pick.")] = 30,
+    random: Annotated[bool, Option("--random", help="Draw a fair sample, for measuring.")] = False,
+    seed: Annotated[int, Option(min=0, help="Another seed picks other images.")] = 0,
+    weights: Weights = None,
+    skip_unreadable: SkipUnreadable = False,
+    crops: Crops = False,
+    image_column: ImageColumn = None,
+    max_frames: MaxFrames = None,
+) -> None:
+    """Choose the images whose labels would teach most, and write a page to label them on."""
+    import kerasda
+    from kerasda.data import load
+    from kerasda_apps.labelling import LIST_FILE, PAGE_FILE, write_picks
+    from kerasda_apps.models import preprocessing_of
+    from kerasda_export.folder import claim
+
+    options = {"crops": crops, "image_column": image_column, "max_frames": max_frames}
+    with claim(out):
+        options |= vars(preprocessing_of(bundle))
+        target = load(data, skip_unreadable, labelled=False, **options)  # type: ignore[arg-type]
+        picks = kerasda.pick(bundle, target, count, random=random, weights=weights, seed=seed)
+        write_picks(picks, out)
+    words = ["adapt", "--from", bundle, "--target", data, "--target-labelled", out / LIST_FILE]
+    words += ["--out", f"{bundle}-updated"]
+    if random:
+        words = ["evaluate", bundle / "model.int8.tflite", out / LIST_FILE]
+    print(f"Picked {len(picks.images)} of {len(target)} images.")
+    print(f"Open {out / PAGE_FILE} and save its CSV over {out / LIST_FILE}, or fill that in.")
+    print(f"Next: kerasda {shlex.join(map(str, words))}")
+
+
+@app.command()
+def compare(
+    source: Annotated[list[str], Option(metavar="DATA", help="Labelled images. May repeat.")],
+    target: Target,
+    methods: Annotated[str, Option(metavar="A,B,...", help="The methods to compare.")],
+    target_labelled: Annotated[
+        str | None, Option(metavar="DATA", help="Labelled images to score on, not to train on.")
+    ] = None,
+    backbone: Annotated[str, Option(help="The frozen network that all share.")] = "mobilenet_v2",
+    steps: Annotated[int | None, Option(min=1, help="The length of training.")] = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+    weights: Weights = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    skip_unreadable: SkipUnreadable = False,
+) -> None:
+    """Train several methods on the same frozen features, and rank them without target labels."""
+    import kerasda
+    from kerasda.data import load
+    from kerasda_apps.models import allow_imports_from_here
+
+    allow_imports_from_here(methods)
+    results = kerasda.compare(
+        load(source, skip_unreadable, labelled=True),
+        load(target, skip_unreadable),
+        [name.strip() for name in methods.split(",")],
+        target_labelled=target_labelled and load(target_labelled, skip_unreadable, labelled=True),
+        backbone=backbone,
+        steps=steps,
+        weights=weights,
+        seed=seed,
     )
-    print(f"Next: open {out / 'report.html'}, or run")
-    print(f"  kerasda predict {shlex.quote(str(out / smallest))} IMAGES")
+    lines = [f"{'method':20}{'score':>7}{'  accuracy' * ('right' in results[0])}"]
+    for each in results:
+        accuracy = (
+            "  {right} of {images} ({accuracy:.1%})".format(**each) if "right" in each else ""
+        )
+        lines.append(f"{each['method']:20}{each['score']:7.3f}{accuracy}")
+    print(json.dumps(results) if as_json else "\n".join(lines))
 
 
 def main() -> None:

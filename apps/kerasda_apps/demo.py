@@ -9,8 +9,8 @@ from kerasda_export.folder import claim
 from kerasda_runtime import Classifier
 
 
-def run_demo(out: Path) -> tuple[dict[str, Any], dict[str, float]]:
-    """Writes a bundle, and returns its report and each model's accuracy on the handwriting."""
+def run_demo(out: Path) -> tuple[dict[str, Any], dict[str, float], int]:
+    """Writes a bundle, and returns its report, each model's accuracy and the number of digits."""
     with claim(out):
         announce_device()
         source, target = digits.printed(), digits.handwritten()
@@ -22,4 +22,4 @@ def run_demo(out: Path) -> tuple[dict[str, Any], dict[str, float]]:
     accuracies = {"source only": baseline.evaluate(target, verbose=0, return_dict=True)["accuracy"]}
     for name in ("model.int8.tflite", "model.int8.onnx"):
         accuracies[name] = evaluation.evaluate(Classifier(out / name), target)["accuracy"]
-    return report, accuracies
+    return report, accuracies, len(target)

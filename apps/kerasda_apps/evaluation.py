@@ -1,57 +1,126 @@
-"""Scores a classifier on labelled images."""
+"""Scores classifiers on labelled images, and keeps apart those that a model was trained on."""
 
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from kerasda.account import TrainingAccount
 from kerasda.data import Domain
+from kerasda.data.classes import UNKNOWN
 from kerasda.data.storage import slices
 from kerasda_runtime import Classifier, map_ahead
 
 BATCH_SIZE = 64
-MOST_CLASSES_IN_A_MATRIX = 12
+NORMAL_QUANTILE = 1.96  # Intervals hold the truth 95 times in 100.
+SIGNIFICANCE = 0.05
+
+Scores = dict[str, Any]
 
 
-def evaluate(classifier: Classifier, domain: Domain) -> dict[str, Any]:
+def evaluate(classifier: Classifier, domain: Domain, trained_on: Sequence[str] = ()) -> Scores:
+    """Scores a classifier. If it has the output `unknown`, classes that it lacks count as that.
+
+    Args:
+        classifier: An exported model.
+        domain: Labelled images.
+        trained_on: The keys of the images that it was trained on, as `trained_images` gives them.
+
+    Returns:
+        The scores on the images that are new to it, and under `trained_on` those on any others.
+        If none is new, the scores are those of the others, and `are_new` is false.
+    """
     if classifier.task != "classification":
-        raise ValueError(f"Only classification can be evaluated, not {classifier.task}")
+        raise ValueError(f"Only classes and masks can be evaluated, not {classifier.task}")
     names = classifier.class_names
-    labels = domain.with_classes(names).required_labels()
+    labels = domain.scored_against(names).required_labels()
     batches = slices(domain.pixels(classifier.size), BATCH_SIZE)
-    predicted = np.concatenate(list(map_ahead(classifier.predict, batches))).argmax(axis=1)
-    confusion = np.histogram2d(labels, predicted, bins=np.arange(len(names) + 1))[0].astype(int)
-    per_class = {
-        name: float(row[at] / row.sum())
-        for at, (name, row) in enumerate(zip(names, confusion, strict=True))
-        if row.any()
-    }
+    outputs = np.concatenate(list(map_ahead(classifier.predict, batches)))
+    is_old = np.isin(domain.keys, trained_on) if trained_on else np.zeros(len(domain), bool)
+    paths = domain.input_names
+
+    def scores_of(is_scored: np.ndarray) -> Scores:
+        rows = np.flatnonzero(is_scored)
+        predicted = outputs.argmax(axis=1)
+        wrong = [
+            {
+                "row": int(row),
+                "path": paths[row],
+                "label": names[labels[row]],
+                "predicted": names[predicted[row]],
+                "confidence": round(float(outputs[row].max()), 4),
+            }
+            for row in rows[(predicted != labels)[rows]]
+        ]
+        wrong.sort(key=lambda each: -each["confidence"])  # type: ignore[operator]
+        return _rates(labels[rows], predicted[rows], names) | {
+            "wrong": wrong,
+            "rows": rows.tolist(),
+        }
+
+    scores = scores_of(is_old if is_old.all() else ~is_old) | {"are_new": not is_old.all()}
+    return scores | {"trained_on": scores_of(is_old) if is_old.any() else None}
+
+
+def trained_images(model: Path) -> list[str]:
+    """Returns the keys of a model's training images, which the bundle around it has."""
+    saved, report = model.with_name("model.keras"), model.with_name("report.json")
+    if model.suffix == ".keras":
+        return TrainingAccount.in_file(model).trained_on
+    files = json.loads(report.read_text()).get("files", {}) if report.is_file() else {}
+    belongs = files.get(model.name, {}).get("size_bytes") == model.stat().st_size
+    return TrainingAccount.in_file(saved).trained_on if belongs and saved.is_file() else []
+
+
+def difference(first: Scores, second: Scores) -> dict[str, Any]:
+    """Compares two models by McNemar's exact test, on the images that both were scored on."""
+    rows = set(first["rows"]) & set(second["rows"])
+    wrong_first, wrong_second = ({x["row"] for x in y["wrong"]} & rows for y in (first, second))
+    wins, losses = len(wrong_second - wrong_first), len(wrong_first - wrong_second)
+    tail = sum(math.comb(wins + losses, count) for count in range(min(wins, losses) + 1))
+    chance = min(1.0, 2 * tail / 2 ** (wins + losses))
     return {
-        "accuracy": float(np.mean(predicted == labels)),
-        "mean_class_accuracy": float(np.mean(list(per_class.values()))),
+        "first": first.get("model"),
+        "second": second.get("model"),
+        "images": len(rows),
+        "only_first_right": wins,
+        "only_second_right": losses,
+        "p_value": chance,
+        "is_real": chance < SIGNIFICANCE,
+    }
+
+
+def interval(right: int, count: int) -> list[float]:
+    """Computes Wilson's interval for a rate."""
+    square = NORMAL_QUANTILE**2
+    half = NORMAL_QUANTILE * math.sqrt(right * (count - right) / count + square / 4)
+    return [round((right + square / 2 + each) / (count + square), 4) for each in (-half, half)]
+
+
+def _rates(labels: np.ndarray, predicted: np.ndarray, names: list[str]) -> Scores:
+    confusion = np.zeros((len(names), len(names)), int)
+    np.add.at(confusion, (labels, predicted), 1)
+    right = confusion.diagonal()
+
+    def by_class(totals: np.ndarray) -> dict[str, float]:
+        return {x: int(hits) / int(n) for x, hits, n in zip(names, right, totals, strict=True) if n}
+
+    recall = by_class(confusion.sum(axis=1))
+    scores = {
+        "accuracy": int(right.sum()) / len(labels),
+        "interval": interval(int(right.sum()), len(labels)),
+        "mean_class_accuracy": float(np.mean([*recall.values()])),
         "images": len(labels),
-        "per_class_accuracy": per_class,
+        "per_class_accuracy": recall,
+        "per_class_precision": by_class(confusion.sum(axis=0)),
         "class_names": names,
         "confusion_matrix": confusion.tolist(),
     }
-
-
-def describe(scores: dict[str, Any]) -> str:
-    """Lists each class's accuracy with its row of the matrix or, if that is wide, its errors."""
-    names, rows = scores["class_names"], np.array(scores["confusion_matrix"])
-    width, shows_matrix = max(5, *map(len, names)), len(names) <= MOST_CLASSES_IN_A_MATRIX
-    heading = "".join(f"{name[:6]:>7}" for name in names) if shows_matrix else "mistaken for"
-    lines = [
-        f"accuracy {scores['accuracy']:.2%} on {scores['images']} images "
-        f"(mean over classes {scores['mean_class_accuracy']:.2%})",
-        f"\n{'class':{width}}  accuracy  {heading}",
-    ]
-    for name, row in zip(names, rows, strict=True):
-        if row.any():
-            errors = [at for at in np.argsort(-row, kind="stable") if row[at] and names[at] != name]
-            detail = (
-                "".join(f"{count:7}" for count in row)
-                if shows_matrix
-                else ", ".join(f"{names[at]} ({row[at]})" for at in errors[:3])
-            )
-            lines.append(f"{name:{width}}  {scores['per_class_accuracy'][name]:8.1%}  {detail}")
-    return "\n".join(lines)
+    if names[-1] == UNKNOWN and UNKNOWN in recall and len(recall) > 1:
+        known, rejected = float(right[:-1].sum() / confusion[:-1].sum()), recall[UNKNOWN]
+        harmonic_mean = 2 * known * rejected / (known + rejected or 1)
+        scores |= {"known_accuracy": known, "unknown_recall": rejected, "h_score": harmonic_mean}
+    return scores

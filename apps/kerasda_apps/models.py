@@ -46,6 +46,14 @@ def load_keras(path: Path, method: str | None = None) -> Any:
         ) from error
 
 
+def preprocessing_of(bundle: Path) -> Preprocessing:
+    """Returns how the camera's frames were read for a bundle's folder, or for a `.keras` file."""
+    path = bundle / "model.keras" if bundle.is_dir() else bundle
+    if not zipfile.is_zipfile(path):
+        raise ValueError(f"{bundle} is not a bundle: it has no readable model.keras")
+    return Preprocessing.attached_to(path)
+
+
 def export_options(
     path: Path, labels: Path | None, input_range: Range | None, task: str | None
 ) -> dict[str, Any]:

@@ -8,6 +8,10 @@ from typer import Argument, BadParameter, Option
 from typer.core import TyperCommand
 
 Out = Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the bundle.")]
+Target = Annotated[str, Option(metavar="DATA", help="Images from the device's camera.")]
+Weights = Annotated[
+    Path | None, Option(metavar="DIR", help="Pretrained weights, in place of the hub.")
+]
 Model = Annotated[Path, Argument(help="A .keras, .tflite or .onnx file.")]
 Float16 = Annotated[bool, Option("--float16", help="Also write float16 files.")]
 Profiles = Annotated[

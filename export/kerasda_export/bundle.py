@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 import kerasda_runtime
 from kerasda.data.ranges import Range
-from kerasda_export import folder, report
+from kerasda_export import advice, folder, report
 from kerasda_export.budget import Budget
 from kerasda_export.description import Description, describe
 from kerasda_export.inference import full_precision
@@ -126,6 +126,7 @@ def write_bundle(
         "versions": {name: metadata.version(name) for name in PACKAGES},
         **description.notes,
     }
+    summary["next_command"] = advice.next_command(summary, staging.parent, description.origin)
     (staging / "report.json").write_text(json.dumps(summary, indent=2) + "\n")
     page = report.render(summary, description, writers["model"].outputs)
     (staging / "report.html").write_text(page, "utf-8", errors="replace")

@@ -65,6 +65,7 @@ class Description:
         codes: The graph of the binary codes, if they are wanted.
         pixels: A sample of the target, as uint8 RGB of the graph's size.
         image_names: The name of each of those images.
+        origin: Where they came from.
         is_compact: Whether the backbone is meant for int8. If not, its int8 files may be left out.
         save_model: Writes the Keras model to a path.
         account: How the model was trained, for `report.html`.
@@ -75,6 +76,7 @@ class Description:
     codes: InferenceGraph | None
     pixels: np.ndarray
     image_names: Sequence[str]
+    origin: str
     is_compact: bool
     save_model: Callable[[Path], None]
     account: TrainingAccount
@@ -121,6 +123,7 @@ def describe(
         codes=encoder and replace(encoder, task=tasks.HASHING, preprocessing=graph.preprocessing),
         pixels=_in_pixels(target, input_range).pixels(graph.size),
         image_names=target.input_names,
+        origin=target.name if Path(target.name).exists() else "IMAGES",
         is_compact=preset is None or preset.compact,
         save_model=save_model,
         account=account,
@@ -131,6 +134,11 @@ def describe(
             "choices": account.choices,
             "candidates": account.candidates,
             "source_validation_accuracy": account.source_validation_accuracy,
+            "source_validation_images": account.source_validation_images,
+            "verdict": account.verdict,
+            "estimated_accuracy": account.estimated_accuracy,
+            "reasons": account.reasons,
+            "update": account.update,
         },
     )
 

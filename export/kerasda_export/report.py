@@ -2,17 +2,20 @@
 
 import base64
 import io
+from functools import partial
 from typing import Any
 
 import jinja2
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image
 
+from kerasda.data.classes import UNKNOWN
+from kerasda.data.images import data_uri
+from kerasda_export import advice
 from kerasda_export.description import Description
 from kerasda_export.tasks import CLASSIFICATION
 
-LEAST_CERTAIN = 12
+MOST_PICTURES = 12
 CONFIDENT = 0.8
 
 
@@ -20,11 +23,12 @@ def render(summary: dict[str, Any], description: Description, outputs: np.ndarra
     """Returns the page, given the model's outputs on the description's images."""
     account, names = description.account, description.graph.output_names
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
-    environment.filters["percent"] = lambda share: f"{share:.1%}"
     classifies = description.graph.task is CLASSIFICATION
     return environment.get_template("report.html.jinja").render(
         **summary,
         **(_predicted_classes(description, outputs) if classifies else {}),
+        headline=advice.headline(summary),
+        agreement=partial(advice.agreement, summary),
         sampled=len(outputs),
         spans=list(zip(names, outputs.min(0), outputs.mean(0), outputs.max(0), strict=True)),
         feature_maps=_feature_maps(account.feature_maps) if account.feature_maps else None,
@@ -36,23 +40,26 @@ def render(summary: dict[str, Any], description: Description, outputs: np.ndarra
 def _predicted_classes(description: Description, probabilities: np.ndarray) -> dict[str, Any]:
     names, pixels = description.graph.output_names, description.pixels
     labels, confidence = probabilities.argmax(1), probabilities.max(1)
-    shares = np.bincount(labels, minlength=len(names)) / len(labels)
+    counts = np.bincount(labels, minlength=len(names))
+
+    def pictures(rows: np.ndarray) -> list[tuple[str, str, str, float]]:
+        return [
+            (
+                data_uri(pixels[at], 112),
+                description.image_names[at],
+                names[labels[at]],
+                confidence[at],
+            )
+            for at in rows[:MOST_PICTURES]
+        ]
+
     return {
         "confident": CONFIDENT,
-        "confident_share": np.mean(confidence >= CONFIDENT),
-        "shares": sorted(zip(names, shares, strict=True), key=lambda pair: -pair[1]),
-        "least_certain": [
-            (_thumbnail(pixels[at]), description.image_names[at], names[labels[at]], confidence[at])
-            for at in np.argsort(confidence)[:LEAST_CERTAIN]
-        ],
+        "confident_count": np.sum(confidence >= CONFIDENT),
+        "shares": sorted(zip(names, counts, strict=True), key=lambda pair: -pair[1]),
+        "least_certain": pictures(np.argsort(confidence)),
+        "strangers": pictures(np.flatnonzero(np.array(names)[labels] == UNKNOWN)),
     }
-
-
-def _thumbnail(pixels: np.ndarray) -> str:
-    image = Image.fromarray(pixels)
-    image.thumbnail((112, 112))
-    image.save(buffer := io.BytesIO(), "png")
-    return base64.b64encode(buffer.getvalue()).decode()
 
 
 def _feature_maps(maps: dict[str, dict[str, list[list[float]]]]) -> str:

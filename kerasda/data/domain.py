@@ -103,6 +103,15 @@ class Domain:
             self._decoded[size] = images.decode(self._contents, size, self.name)
         return self._decoded[size]
 
+    def picture(self, row: int, longest_side: int) -> np.ndarray:
+        """Returns one image in its own proportions, as uint8 RGB no larger than `longest_side`."""
+        item = self._contents[row]
+        sides = np.array(item.size() if isinstance(item, images.ImageFile) else item.shape[:2])
+        height, width = np.ceil(sides * min(1, longest_side / sides.max())).astype(int).tolist()
+        if isinstance(item, images.ImageFile):
+            return item.read((height, width))
+        return images.resize(item[None], (height, width), self.name)[0]
+
     def with_mixed_resampling(self, size: Size) -> Domain:
         """Half of the images reach `size` without antialiasing, as they will on a phone."""
         if self.typical_side() <= max(size):
@@ -125,6 +134,11 @@ class Domain:
             hashlib.sha256(f"{row.shape}{row.dtype}".encode() + row.tobytes()).digest()
             for row in self._contents
         ]
+
+    @property
+    def keys(self) -> list[str]:
+        """A short form of each digest, by which a model knows its training images again."""
+        return [digest[:8].hex() for digest in self.digests]
 
     @cached_property
     def groups(self) -> np.ndarray:

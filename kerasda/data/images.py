@@ -1,6 +1,8 @@
 """Turns image files and arrays of any size into uint8 RGB of one size."""
 
+import base64
 import hashlib
+import io
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -50,6 +52,12 @@ class ImageFile(NamedTuple):
             return read_image(self.path, size, antialias, self.preprocessing)
         except ValueError as error:
             raise ValueError(self.name + str(error).removeprefix(str(self.path))) from None
+
+    def size(self) -> Size:
+        """Returns the height and width of the upright image, or of its region."""
+        region = self.preprocessing.region
+        width, height = region[2:] if region else read_header(self.path)[:2]
+        return height, width
 
     def digest(self) -> bytes:
         """Hashes the file's bytes, together with any preprocessing that changes its pixels."""
@@ -142,6 +150,14 @@ def resize(array: np.ndarray, size: Size, name: str) -> np.ndarray:
     if array.dtype != np.uint8:
         array = array.round().clip(0, 255).astype(np.uint8)
     return np.stack([to_pixels(Image.fromarray(image), size) for image in array])
+
+
+def data_uri(pixels: np.ndarray, longest_side: int) -> str:
+    """Returns an image, shrunk if need be, in the form in which a page can hold it."""
+    image = Image.fromarray(pixels)
+    image.thumbnail((longest_side, longest_side))
+    image.save(buffer := io.BytesIO(), "jpeg", quality=88, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def unreadable_error(faults: list[str], name: str) -> ValueError:

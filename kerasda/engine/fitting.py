@@ -56,7 +56,7 @@ class Fit:
             raise ValueError(
                 f"`{scores[0]}` can only be monitored for a classifier with a `target`"
             )
-        if "target" not in model.requires and not scores:
+        if "target" not in (*model.requires, *model.adapts_on) and not scores:
             domains.pop("target", None)
         model.begin_fit()
         feeder = Feeder(model, domains, sizes, self.shuffle, self.class_weight)

@@ -68,6 +68,7 @@ class Method(keras.Model):
     """The learning rate of an objective, as a share of the optimizer's."""
     needs_classes: ClassVar[bool] = False
     needs_images: ClassVar[bool] = False
+    needs_masks: ClassVar[bool] = False
     default_batch_size: ClassVar[int] = 64
     unsaved_arguments: ClassVar[tuple[str, ...]] = ()
     aligned_layers: Sequence[str] = ()

@@ -36,10 +36,7 @@ class Teacher:
             return replace(
                 target, columns={**target.columns, **dict(zip(wanted, rows, strict=True))}
             )
-        target = with_given_columns(target, teacher_probabilities=self.answers)
-        if "teacher_probabilities" not in target.columns:
-            raise ValueError("Distillation needs a `teacher`; a loaded student no longer has one")
-        return target
+        return with_given_columns(target, teacher_probabilities=self.answers)
 
 
 class Distillation(Method):
@@ -47,7 +44,10 @@ class Distillation(Method):
 
     `L = task + weight * CE(teacher's probabilities, student's) + feature_weight * (1 - cos(f, g))`
     on target inputs, where `f` is a random sketch of the teacher's centred features and `g` a
-    linear map of the student's. The teacher is not saved with the student.
+    linear map of the student's.
+
+    The teacher is not saved with the student. A trained student that has none learns from labels
+    like any model, and holds to its own earlier answers on any `target`.
 
     Args:
         teacher: Any trained method, or its probabilities `[N, classes]` for the target's inputs in
@@ -68,6 +68,7 @@ class Distillation(Method):
     """
 
     needs_classes = True
+    requires = ("source",)
     unsaved_arguments = ("teacher", "teacher_features")
 
     def __init__(
@@ -94,6 +95,11 @@ class Distillation(Method):
 
     def with_target_columns(self, target: Domain) -> Domain:
         target = self.teacher.answer(target, with_features=bool(self.feature_weight))
+        is_taught = "teacher_probabilities" in target.columns
+        if not is_taught and not self.account.history:
+            raise ValueError("Distillation needs a `teacher`")
+        if not is_taught:
+            target = Teacher(self, None).answer(target, with_features=False)
         columns = dict(target.columns)
         if (shape := np.shape(columns["teacher_probabilities"])) != (len(target), self.num_classes):
             raise ValueError(
@@ -101,16 +107,18 @@ class Distillation(Method):
                 f"{(len(target), self.num_classes)}. Received: {shape}"
             )
         features = columns.pop("teacher_features", None)
-        if self.feature_weight:
+        if self.feature_weight and is_taught:
             if features is None or features.ndim != 2:
                 raise ValueError("`feature_weight` needs `teacher_features` of shape (N, width)")
             columns["teacher_sketch"] = _sketch(features)
         return replace(target, columns=columns)
 
     def adaptation_terms(self, source: View, target: View) -> Terms:
+        if not target:
+            return {}
         imitation = losses.soft_crossentropy(target["teacher_probabilities"], target["logits"])
         terms = {"distillation_loss": self.weight * imitation}
-        if self.feature_weight:
+        if "teacher_sketch" in target:
             mapped = self.projection(as_rows(target["features"]), training=True)
             negated = keras.losses.cosine_similarity(target["teacher_sketch"], as_rows(mapped))
             terms["feature_loss"] = self.feature_weight * (1 + ops.mean(negated))

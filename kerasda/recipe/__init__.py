@@ -1,5 +1,7 @@
-"""`kerasda.adapt`: a frozen teacher, adaptation on its features, and a compact student."""
+"""`kerasda.adapt`, with its teachers, student and verdict, and `pick` and `compare` beside it."""
 
+from kerasda.recipe.comparison import compare
+from kerasda.recipe.picking import pick
 from kerasda.recipe.run import adapt
 
-__all__ = ["adapt"]
+__all__ = ["adapt", "compare", "pick"]

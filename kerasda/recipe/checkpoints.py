@@ -28,13 +28,11 @@ class Checkpoint(keras.callbacks.Callback):
         domains: The run's data.
     """
 
-    def __init__(
-        self, folder: Path, settings: dict[str, Any], domains: Sequence[Domain | None]
-    ) -> None:
+    def __init__(self, folder: Path, settings: dict[str, Any], domains: Sequence[Domain]) -> None:
         super().__init__()
         self.folder = folder
         self.run: dict[str, Any] = {
-            "settings": settings | {"data": fingerprint(filter(None, domains))},
+            "settings": settings | {"data": fingerprint(domains)},
             "history": [],
             "chosen": {},  # By a budget, whose timings might not choose the same again.
         }

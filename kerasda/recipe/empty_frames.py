@@ -33,10 +33,10 @@ def make(source: np.ndarray, target: np.ndarray, count: int, seed: int) -> np.nd
     return frames[(in_source == 0) & (in_target <= USUAL_SHARE * len(target))]
 
 
-def are_flat(target: np.ndarray, source: np.ndarray) -> np.ndarray:
+def are_flat(target: np.ndarray, source: np.ndarray | None) -> np.ndarray:
     """Says which target frames show nothing at all, unless the source labels such frames too."""
-    in_target, in_source = (np.expm1(appearance(each)[:, 0]) for each in (target, source))
-    return (in_target < FLAT) & (in_source.min() > 2 * FLAT)
+    is_labelled = source is not None and np.expm1(appearance(source)[:, 0]).min() <= 2 * FLAT
+    return (np.expm1(appearance(target)[:, 0]) < FLAT) & (not is_labelled)
 
 
 def spoil(pixels: np.ndarray, kind: str, random: np.random.Generator) -> np.ndarray:

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import Protocol
 
+import keras
 import numpy as np
 import platformdirs
 import tensorflow as tf
@@ -17,11 +19,38 @@ from kerasda import backbones
 from kerasda.backbones import text
 from kerasda.data import Domain
 from kerasda.data.storage import slices, stack
+from kerasda.methods import Method
 from kerasda.progress import track
 from kerasda_runtime import usable_cores
 
 CACHE_VERSION = 1  # Raise it when the same image and weights would give other features.
 BATCH_SIZE = 16
+OWN = "own"  # Among extractors, this is the name of a trained model's own backbone.
+
+
+class Extractor(Protocol):
+    def __call__(self, domain: Domain) -> np.ndarray: ...
+
+    def embed_texts(self, texts: Sequence[str]) -> np.ndarray | None: ...
+
+
+class OwnFeatures:
+    """Maps domains to the features of a trained model's backbone."""
+
+    def __init__(self, model: Method) -> None:
+        self.model = model
+
+    def __call__(self, domain: Domain) -> np.ndarray:
+        inputs = self.model.arrays_of(domain)
+        return self.model.target_network.infer({"inputs": inputs}, ["features"])[0]
+
+    def embed_texts(self, texts: Sequence[str]) -> None:
+        return None
+
+
+def feature_backbone(width: int) -> keras.Model:
+    """Makes the backbone of a method whose inputs are features already."""
+    return keras.Sequential([keras.Input((width,)), keras.layers.Identity()])
 
 
 def cache_folder() -> Path:

@@ -1,5 +1,7 @@
 """Chooses the model that `adapt` trains, and the rows that it trains on."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,6 +9,7 @@ import keras
 import numpy as np
 
 from kerasda import backbones
+from kerasda.backbones.presets import MODEL_PREFIX
 from kerasda.data import Domain
 from kerasda.data.classes import UNKNOWN
 from kerasda.data.sampling import some_of_each
@@ -17,7 +20,6 @@ from kerasda.methods import Distillation, Method, NeighbourhoodConsistency, Sour
 from kerasda.recipe import empty_frames
 from kerasda.recipe.splitting import hold_out
 from kerasda.recipe.teacher import Lesson
-from kerasda.selection.strangers import find_strangers
 
 LARGEST_SMALL_SIDE = 64
 LEAST_ACCURACY_FROM_SCRATCH = 0.93
@@ -27,6 +29,9 @@ STUDENT_PASSES = 8  # The student sees each target image this often, within the 
 FEWEST_STEPS, MOST_STEPS = 400, 3000
 FEWEST_TAUGHT = 600  # A smaller target is filled up from the source, or it is learned by heart.
 EMPTY_SHARE = 0.08
+MOST_SOURCE_ROWS, MOST_TARGET_ROWS = 6000, 10_000  # A student's steps could not use more.
+FEWEST_REPEATS, MOST_REPEATS = 2, 8  # A labelled target image is taught this often in a pass.
+EPOCHS = 10  # A run of some number of steps is logged and checkpointed this many times.
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,37 @@ class Plan:
     class_weight: dict[int, float] | None = None
 
 
+@dataclass(frozen=True)
+class Training:
+    """Holds what the user has said about `fit`, which overrides a plan."""
+
+    steps: int | None
+    epochs: int | None
+    batch_size: int | None
+    verbose: int | str
+    callbacks: Sequence[keras.callbacks.Callback] = ()
+
+    def run(self, model: Method, plan: Plan, validation: Domain | None) -> None:
+        steps = self.steps or plan.steps
+        model.fit(
+            plan.source,
+            target=plan.target,
+            target_labelled=plan.labelled,
+            validation_data=validation,
+            validation_freq=[self.epochs or math.ceil(steps / math.ceil(steps / EPOCHS))],
+            class_weight=plan.class_weight,
+            batch_size=self.batch_size or plan.batch_size,
+            epochs=self.epochs,
+            steps=None if self.epochs else steps,
+            steps_per_epoch=None if self.epochs else math.ceil(steps / EPOCHS),
+            callbacks=list(self.callbacks),
+            verbose=self.verbose,
+        )
+        if validation:
+            model.account.source_validation_accuracy = model.account.history["val_accuracy"][-1]
+            model.account.source_validation_images = len(validation)
+
+
 def learns_from_scratch(source: Domain, target: Domain, backbone: str | None) -> bool:
     """Says whether the images are small, and so simple that a new network masters the source."""
     if max(source.typical_side(), target.typical_side()) > LARGEST_SMALL_SIDE:
@@ -49,7 +85,7 @@ def learns_from_scratch(source: Domain, target: Domain, backbone: str | None) ->
         return not backbones.preset_named(backbone).published
 
     def trial() -> bool:
-        each = max(20, 4000 // len(source.class_names or [""]))
+        each = max(20, 4000 // len(np.unique(source.required_labels())))
         sample = source.take(some_of_each(source.required_labels(), each, seed=0))
         training, held_out = hold_out(sample, share=0.25)
         model = SourceOnly("digits_cnn", image_size=24, class_names=source.class_names, seed=0)
@@ -94,79 +130,96 @@ def direct_plan(model: Method, plan: Plan, empty: np.ndarray) -> Plan:
     return replace(plan, labelled=labelled, steps=DIRECT_STEPS, batch_size=sizes)
 
 
-def student_model(backbone: str, **options: Any) -> Distillation:
+def student_model(backbone: str | keras.Model, **options: Any) -> Distillation:
     """Makes a student. A pretrained one moves little, or it does worse on new images."""
-    preset = backbones.preset_named(backbone)
+    name = backbone if isinstance(backbone, str) else backbone.name.removeprefix(MODEL_PREFIX)
+    preset = backbones.preset_named(name)
     is_tuned = preset.compact and preset.published
-    options |= {"dropout": 0.2, "bottleneck_units": 128, "augmentation": None}
+    options = {"dropout": 0.2, "bottleneck_units": 128, "augmentation": None} | options
     if preset.compact:
         options["augmentation"] = RandomView(zoom=0.25, shift=0.1, colour=0.2)
     if is_tuned:
         options |= {"dropout": 0.5, "backbone_rate": 0.04, "feature_weight": 10.0}
-        if options["trainable_blocks"] is None:
+        if isinstance(backbone, str) and options["trainable_blocks"] is None:
             options["trainable_blocks"] = preset.student_blocks
     student = Distillation(backbone, **options)
     for layer in student.backbone.layers if is_tuned else []:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.trainable = False
-    student.account.choices.append(f"The student is {backbone}.")
+    student.account.choices.append(f"The student is {name}.")
     return student
 
 
-def answers_of(student: Method, lesson: Lesson, may_reject: bool) -> np.ndarray:
-    """Returns the teachers' probabilities in the student's classes, with strangers as unknown."""
-    vote, count = lesson.vote, student.num_classes or 0
-    answers = np.pad(vote.probabilities, ((0, 0), (0, count - vote.probabilities.shape[1])))
-    if may_reject and (is_stranger := find_strangers(vote)).any():
-        answers[is_stranger] = np.eye(count)[_unknown(student)]
-        student.account.choices.append(
-            f"{is_stranger.sum()} of {len(answers)} target images form groups that match no "
-            "class of the source, so they are taught as unknown."
-        )
-    return answers
-
-
-def student_plan(
+def taught_rows(
     student: Method,
-    plan: Plan,
     lesson: Lesson,
-    answers: np.ndarray,
-    is_taught: np.ndarray,
+    adapted: Domain,
+    rows: np.ndarray,
+    labelled: Domain | None,
     empty: np.ndarray,
-) -> Plan:
-    """Joins the target's taught rows, some of the source's and the empty frames in one domain."""
+) -> Domain:
+    """Joins all that the student imitates in one domain, with the teachers' columns.
+
+    Args:
+        student: The model that is taught.
+        lesson: The teachers' answers.
+        adapted: The unlabelled target images that are taught.
+        rows: Their positions in the lesson.
+        labelled: The labelled ones, which come last there. Those of a rare class repeat more often.
+        empty: The frames that are taught as unknown.
+    """
+    answers, features = lesson.vote.probabilities, lesson.joined_features()
     one_hot = np.eye(answers.shape[1], dtype=np.float32)
-    spare = np.random.default_rng(0).permutation(len(lesson.examples))
-    spare = spare[: max(0, FEWEST_TAUGHT - len(plan.target))]
-    pixels = [*slices(student.arrays_of(plan.target), 256), empty]
-    probabilities = [answers[is_taught], one_hot[[-1] * len(empty)]]
-    features = [
-        lesson.features[: len(answers)][is_taught],
-        np.zeros((len(empty), lesson.features.shape[1]), np.float32),
-    ]
-    if len(spare):
-        examples = lesson.examples.take(spare)
-        pixels.append(student.arrays_of(examples))
-        probabilities.append(one_hot[examples.required_labels()])
-        features.append(lesson.features[len(answers) + spare])
-    target = Domain(stack(pixels), name=plan.target.name).with_columns(
+    parts = [(student.arrays_of(adapted), answers[rows], features[rows])]
+    parts.append((empty, one_hot[[-1] * len(empty)], 0 * features[[0] * len(empty)]))
+    if labelled:
+        counts = np.bincount(lesson.answers)
+        repeats = np.median(counts[counts > 0]) / counts[labelled.required_labels()]
+        own = np.arange(len(labelled)).repeat(
+            repeats.clip(FEWEST_REPEATS, MOST_REPEATS).astype(int)
+        )
+        places = len(answers) - len(labelled) + own
+        parts.append((student.arrays_of(labelled.take(own)), answers[places], features[places]))
+    if (examples := lesson.examples.images) and len(rows) < FEWEST_TAUGHT:
+        own = np.random.default_rng(0).permutation(len(examples))[: FEWEST_TAUGHT - len(rows)]
+        truth = one_hot[examples.required_labels()[own]]
+        parts.append((student.arrays_of(examples.take(own)), truth, features[len(answers) + own]))
+    pixels, probabilities, imitated = zip(*parts, strict=True)
+    images = stack(some for each in pixels for some in slices(each, 256))
+    return Domain(images, name=adapted.name).with_columns(
         teacher_probabilities=np.concatenate(probabilities),
-        teacher_features=np.concatenate(features),
+        teacher_features=np.concatenate(imitated),
     )
-    steps = np.clip(STUDENT_PASSES * len(target) // STUDENT_BATCH[1], FEWEST_STEPS, MOST_STEPS)
-    labels, counts = np.unique(plan.source.required_labels(), return_counts=True)
+
+
+def student_plan(source: Domain, taught: Domain) -> Plan:
+    steps = np.clip(STUDENT_PASSES * len(taught) // STUDENT_BATCH[1], FEWEST_STEPS, MOST_STEPS)
+    labels, counts = np.unique(source.required_labels(), return_counts=True)
     weights = counts**-0.5 * counts.sum() / np.sqrt(counts).sum()  # Rare classes count for more.
     class_weight = dict(zip(labels.tolist(), weights.tolist(), strict=True))
-    return Plan(plan.source, target, plan.labelled, int(steps), STUDENT_BATCH, class_weight)
+    return Plan(source, taught, None, int(steps), STUDENT_BATCH, class_weight)
 
 
-def without_flat_frames(model: Method, source: Domain, target: Domain) -> tuple[np.ndarray, ...]:
+def without_flat_frames(
+    model: Method, source: Domain | None, target: Domain
+) -> tuple[np.ndarray, np.ndarray]:
     """Returns the target's rows that show something, and frames to teach as unknown."""
-    known, seen = model.arrays_of(source.sample(2000)), model.arrays_of(target)
-    is_flat = empty_frames.are_flat(seen, known)
+    seen = model.arrays_of(target)
+    known = model.arrays_of((source or target).sample(2000))
+
+    def rejects(frames: np.ndarray) -> np.ndarray:
+        """Without the source, only the earlier model knows which kinds of frame it labelled."""
+        logits = model.target_network.infer({"inputs": frames}, ["logits"])[0]
+        return logits.argmax(axis=1) == _unknown(model)
+
+    is_flat = empty_frames.are_flat(seen, known if source else None)
+    if not source and is_flat.any():
+        is_flat[is_flat] = rejects(seen[is_flat])
     is_flat &= not is_flat.all()
     count = int(np.clip(EMPTY_SHARE * len(target), 96, 600))
     made = empty_frames.make(known, seen[np.flatnonzero(~is_flat)[:2000]], count, model.seed)
+    if not source and len(made):
+        made = made[rejects(made)]
     if is_flat.any():
         model.account.choices.append(
             f"{is_flat.sum()} of {len(target)} target images are blank, and taught as unknown."

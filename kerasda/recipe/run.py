@@ -1,5 +1,5 @@
-import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -7,28 +7,25 @@ from typing import Any
 import numpy as np
 
 from kerasda import backbones
-from kerasda.data import Domain
-from kerasda.data.classes import UNKNOWN, match_classes, spelling_key
-from kerasda.data.conversion import as_domain
+from kerasda.data.classes import UNKNOWN, listed
 from kerasda.data.sampling import some_of_each
-from kerasda.engine import replicas
 from kerasda.methods import Method, method_named
-from kerasda.recipe import pictures, plans, splitting, students, verdict
-from kerasda.recipe import teacher as teaching
+from kerasda.recipe import job as jobs
+from kerasda.recipe import memory, plans, routes, students, updating
 from kerasda.recipe.checkpoints import Checkpoint
+from kerasda.recipe.features import FeatureExtractor
 from kerasda.recipe.students import Budget
-
-EPOCHS = 10  # A run of some number of steps is logged and checkpointed this many times.
-MOST_SOURCE_ROWS, MOST_TARGET_ROWS = 6000, 10_000  # A student's steps could not use more.
+from kerasda.recipe.teacher import TEACHERS
 
 
 def adapt(
-    source: Any,
-    target: Any,
+    source: Any = None,
+    target: Any = None,
     *,
+    from_bundle: str | Path | None = None,
     target_labelled: Any = None,
     class_names: Sequence[str] | None = None,
-    describe: Mapping[str, str] | None = None,
+    describe: Mapping[str, str] | str | Path | None = None,
     closed_set: bool = False,
     method: str | None = None,
     backbone: str | None = None,
@@ -54,9 +51,13 @@ def adapt(
     Args:
         source: Labelled images, of any kind that `Method.fit` takes.
         target: Images from where the model will run.
-        target_labelled: A few labelled images from there.
+        from_bundle: The folder of an earlier run. Its model is updated with no `source`, and its
+            classes keep their order. With a `source`, only that order is taken from it.
+        target_labelled: A few labelled images from there. They correct the teachers. The label
+            `unknown` teaches rejection, and a new name adds a class.
         class_names: What the source's labels stand for, if they are bare numbers.
-        describe: Words for the classes whose names do not say what they look like, by name.
+        describe: Words for the classes whose names do not say what they look like, by name, or
+            a CSV file of `name,description`.
         closed_set: Whether to leave out the output `unknown`, as a given `method` also does.
         method: A key of `kerasda.methods.METHODS` or `package.module:Class`, to use in place of
             the recipe.
@@ -73,119 +74,75 @@ def adapt(
         checkpoints: A folder for progress. The same call goes on from what it holds.
         verbose: As in `keras.Model.fit`.
     """
-    if method is not None:
-        method_named(method)
-    if method and teacher:
-        raise ValueError("Only the default recipe has a teacher: give a method or a teacher")
-    if steps and epochs:
-        raise ValueError("Give the length of training in steps or in epochs, not both")
-    teachers = [name.strip() for name in teacher.split(",")] if teacher else teaching.TEACHERS
-    for name in filter(None, (backbone, *teachers)):
-        backbones.preset_named(name)
-    may_reject = not (closed_set or method)
-    source, target, labelled, names = _read(
-        source, target, target_labelled, class_names, may_reject
+    chosen = {"method": method, "backbone": backbone, "teacher": teacher, "image_size": image_size}
+    chosen["trainable_blocks"] = trainable_blocks
+    teachers = [name.strip() for name in teacher.split(",")] if teacher else TEACHERS
+    _check_options(chosen, teachers, steps, epochs)
+    if target is None or (source is None and not from_bundle):
+        raise ValueError("Give a target, and a source or a bundle to start from (--from)")
+    earlier = memory.open_bundle(from_bundle) if from_bundle else None
+    if earlier and source is None:
+        _check_update(earlier, str(from_bundle), chosen)
+    was_closed = earlier is not None and UNKNOWN not in (earlier.class_names or [])
+    may_reject = not (closed_set or method or (was_closed and source is None))
+    job = jobs.read(
+        source, target, target_labelled, earlier, class_names, describe, may_reject, not method
     )
-    described = match_classes([*(describe or {})], source.class_names or [], "`describe`")
-    descriptions = dict(zip(described, (describe or {}).values(), strict=True))
-    model_options: dict[str, Any] = {
-        "trainable_blocks": trainable_blocks,
-        "weights": weights and str(weights),
-        "seed": seed,
-    }
-    callbacks = []
+    folder = str(weights) if weights else None
+    training = plans.Training(steps, epochs, batch_size, verbose)
     if checkpoints:
-        settings = {"method": method, "backbone": backbone, "teacher": teacher, **model_options}
-        settings |= {"image_size": image_size, "steps": steps, "epochs": epochs}
-        settings |= {"batch_size": batch_size, "budget": budget and repr(budget)}
-        settings |= {"describe": describe, "closed_set": closed_set, "class_names": names}
-        callbacks.append(Checkpoint(Path(checkpoints), settings, [source, target, labelled]))
-        if budget and (chosen := callbacks[0].run["chosen"]):
-            backbone, image_size, budget = chosen["backbone"], chosen["image_size"], None
+        settings = chosen | {"steps": steps, "epochs": epochs, "batch_size": batch_size}
+        settings |= {"weights": folder, "seed": seed, "budget": budget and repr(budget)}
+        settings |= {"describe": job.descriptions, "class_names": job.names}
+        settings["from_bundle"] = from_bundle and str(from_bundle)
+        checkpoint = Checkpoint(Path(checkpoints), settings, job.domains)
+        training = replace(training, callbacks=[checkpoint])
+        if budget and (fitted := checkpoint.run["chosen"]):
+            backbone, image_size, budget = fitted["backbone"], fitted["image_size"], None
 
-    from_scratch = plans.learns_from_scratch(source, target, backbone)
-    is_taught = not method and bool(teacher or not from_scratch)
-    make: Any = plans.student_model if is_taught else partial(plans.direct_model, source)
-    make = partial(method_named(method) if method else make, class_names=names, **model_options)
-    candidates = students.candidates(backbone, image_size, from_scratch, is_taught, budget)
-    # It is made first, so that wrong settings are found before the teachers' slow pass.
-    model = students.first_to_fit(candidates, make, budget, target)
-    size = model.built_shape[1:3]
-
-    if is_taught:
-        each = max(100, MOST_SOURCE_ROWS // len(names))
-        source = source.take(np.sort(some_of_each(source.required_labels(), each, seed=0)))
-    positions = target.content_order()[: MOST_TARGET_ROWS if is_taught else None]
-    target = target.take(positions)
-    for domain in filter(None, (source, target, labelled)):
-        domain.pixels(
-            size
-        )  # Names all unreadable files at once, and each part inherits the result.
-    empty = np.zeros((0, *size, 3), np.uint8)
-    if may_reject:
-        kept, empty = plans.without_flat_frames(model, source, target)
-        target, positions = target.take(kept), positions[kept]
-    is_held_out = splitting.held_out_rows(target, positions)
-    training, validation = splitting.hold_out(source)
-    labelled, test = splitting.hold_out_labels(labelled, method)
-    adapted = target.take(np.flatnonzero(~is_held_out))
-    training, adapted = (domain.with_mixed_resampling(size) for domain in (training, adapted))
-    plan = plans.Plan(training, adapted, labelled, model.default_steps)
-
-    if is_taught:
-        # Workers' caches differ, so one may need a teacher's weights while another does not.
-        arguments = teachers, training, target, labelled, descriptions, model_options["weights"]
-        lesson = replicas.outside_strategy(partial(teaching.consult, *arguments))
-        lesson.describe_in(model.account)
-        answers = plans.answers_of(model, lesson, may_reject)
-        plan = plans.student_plan(model, plan, lesson, answers, ~is_held_out, empty)
-    elif method:
-        model.account.choices.append(f"The method is {method}, as asked.")
-    else:
-        plan = plans.direct_plan(model, plan, empty)
-
-    before = pictures.sample_features(model, source, target)
-    steps = steps or plan.steps
-    model.fit(
-        plan.source,
-        target=plan.target,
-        target_labelled=plan.labelled,
-        validation_data=validation,
-        class_weight=plan.class_weight,
-        batch_size=batch_size or plan.batch_size,
-        epochs=epochs,
-        steps=None if epochs else steps,
-        steps_per_epoch=None if epochs else math.ceil(steps / EPOCHS),
-        callbacks=callbacks,
-        verbose=verbose,
-    )
-    if validation:
-        model.account.source_validation_accuracy = model.account.history["val_accuracy"][-1]
-    if is_taught:
-        reference = verdict.Reference.from_vote(target, lesson.vote, is_held_out, answers)
-    else:
-        reference = verdict.Reference.from_own_features(model, training, target, is_held_out)
-    estimate = verdict.judge(model, reference, test)
-    if is_taught and is_held_out.any():
-        verdict.calibrate(model, target.take(np.flatnonzero(is_held_out)), estimate.value)
-    pictures.record(model, source, target, before)
+    model: Method
+    if job.source is not None:
+        from_scratch = plans.learns_from_scratch(job.source, job.target, backbone)
+        is_taught = not method and bool(teacher or not from_scratch)
+        make: Any = plans.student_model if is_taught else partial(plans.direct_model, job.source)
+        options = {"trainable_blocks": trainable_blocks, "weights": folder, "seed": seed}
+        make = partial(method_named(method) if method else make, class_names=job.names, **options)
+        candidates = students.candidates(backbone, image_size, from_scratch, is_taught, budget)
+        # It is made first, so that wrong settings are found before the teachers' slow pass.
+        model = students.first_to_fit(candidates, make, budget, job.target)
+        if is_taught:
+            each = max(100, plans.MOST_SOURCE_ROWS // len(job.names))
+            some = job.source.take(np.sort(some_of_each(job.source.required_labels(), each, 0)))
+            extractors = {name: FeatureExtractor(name, folder) for name in teachers}
+            routes.teach(model, job, some, extractors, training)
+            job = replace(job, source=some)
+        else:
+            routes.adapt_directly(model, job, job.source, training, method)
+    elif earlier:
+        model = updating.student_of(earlier, job.names, seed)
+        routes.update(model, job, earlier, training, folder)
+    if job.added:
+        model.account.choices.append(f"The labels add the classes {listed(job.added)}.")
+    memory.note_images(model, job, earlier if source is None else None)
     return model
 
 
-def _read(
-    source: Any, target: Any, labelled: Any, given_names: Sequence[str] | None, may_reject: bool
-) -> tuple[Domain, Domain, Domain | None, list[str]]:
-    """Returns the domains and the model's class names, and finds any faults in the labels."""
-    source = as_domain(source, "`source`", rank=3, labelled=True)
-    source = source.with_classes(list(given_names) if given_names else None)
-    source.require_several_classes()
-    names = source.class_names or []
-    if may_reject:
-        known = [name for name in names if spelling_key(name) != UNKNOWN]
-        names = [*known, UNKNOWN]
-        if len(known) < len(source.class_names or []):
-            source = source.with_classes(names)
-    if labelled is not None:
-        labelled = as_domain(labelled, "`target_labelled`", 3, labelled=True).with_classes(names)
-    target = as_domain(target, "`target`", rank=3, labelled=False).unlabelled()
-    return source, target, labelled, names
+def _check_options(
+    chosen: dict[str, Any], teachers: Sequence[str], steps: int | None, epochs: int | None
+) -> None:
+    if chosen["method"] is not None:
+        method_named(chosen["method"])
+    if chosen["method"] and chosen["teacher"]:
+        raise ValueError("Only the default recipe has a teacher: give a method or a teacher")
+    if steps and epochs:
+        raise ValueError("Give the length of training in steps or in epochs, not both")
+    for name in filter(None, (chosen["backbone"], *teachers)):
+        backbones.preset_named(name)
+
+
+def _check_update(earlier: Method, bundle: str, chosen: dict[str, Any]) -> None:
+    if not earlier.account.statistics:
+        raise ValueError(f"{bundle} has no class statistics to stand in for a source: add --source")
+    if given := [name for name, value in chosen.items() if value is not None]:
+        option = given[0].replace("_", "-")
+        raise ValueError(f"An update keeps the bundle's model: --{option} needs --source")

@@ -21,11 +21,9 @@ def hold_out(source: Domain, share: float = SHARE) -> tuple[Domain, Domain | Non
     return source.take(np.flatnonzero(~is_held)), source.take(np.flatnonzero(is_held))
 
 
-def hold_out_labels(
-    labelled: Domain | None, method: str | None
-) -> tuple[Domain | None, Domain | None]:
-    """Splits off a third of the labelled target images, where the recipe has enough to spare."""
-    if labelled is None or method or len(labelled) < FEWEST_LABELS_TO_SPLIT:
+def hold_out_labels(labelled: Domain | None) -> tuple[Domain | None, Domain | None]:
+    """Splits off a third of the labelled target images, if there are enough to spare."""
+    if labelled is None or len(labelled) < FEWEST_LABELS_TO_SPLIT:
         return labelled, None
     return hold_out(labelled, share=1 / 3)
 

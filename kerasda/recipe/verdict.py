@@ -1,6 +1,6 @@
 """Says whether a model is fit to ship, and makes its confidence mean what it says."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -12,7 +12,6 @@ from kerasda.data.classes import UNKNOWN, listed
 from kerasda.methods import Method
 from kerasda.recipe.teacher import sample_of
 from kerasda.selection import committee
-from kerasda.selection.committee import Vote
 from kerasda.selection.estimates import Estimate, estimate_accuracy
 
 READY, READY_AT_WORST, UNFIT = 0.92, 0.85, 0.7
@@ -41,38 +40,29 @@ class Reference:
     is_independent: bool
 
     @classmethod
-    def from_vote(
-        cls, target: Domain, vote: Vote, is_held_out: np.ndarray, probabilities: np.ndarray
-    ) -> Self:
-        """Takes the teachers' word. Which class a stranger is nearest to is no cause for doubt."""
-        answers = probabilities.argmax(axis=1)
-        is_doubted = vote.is_doubted & (answers == vote.probabilities.argmax(axis=1))
-        return cls(target, answers, is_doubted, is_held_out, is_independent=True)
-
-    @classmethod
     def from_own_features(
         cls, model: Method, source: Domain, target: Domain, is_held_out: np.ndarray
     ) -> Self:
         """Lets the same committee vote on the trained model's own features."""
         rows, examples = _rows_to_judge(is_held_out), sample_of(source)
         features = committee.Features(
-            *(_infer(model, domain, "bottleneck") for domain in (examples, target.take(rows)))
+            *(infer(model, domain, "bottleneck") for domain in (examples, target.take(rows)))
         )
         labels = examples.required_labels()
-        vote = committee.vote({"own": features}, labels, len(source.class_names or []))
-        reference = cls.from_vote(target.take(rows), vote, is_held_out[rows], vote.probabilities)
-        return replace(reference, is_independent=False)
+        vote = committee.vote({"own": features}, labels, labels.max() + 1)
+        answers = vote.probabilities.argmax(axis=1)
+        return cls(target.take(rows), answers, vote.is_doubted, is_held_out[rows], False)
 
 
 def judge(model: Method, reference: Reference, labelled: Domain | None) -> Estimate:
     """Writes the verdict into the model's account. Training must not have seen `labelled`."""
     rows = _rows_to_judge(reference.is_held_out)
-    predicted = _infer(model, reference.target.take(rows), "logits").argmax(axis=1)
+    predicted = infer(model, reference.target.take(rows), "logits").argmax(axis=1)
     is_checked = (reference.is_held_out & ~reference.is_doubted)[rows]
     agrees = (predicted == reference.answers[rows])[is_checked]
     is_right = np.zeros(0, bool)
     if labelled is not None:
-        is_right = _infer(model, labelled, "logits").argmax(axis=1) == labelled.required_labels()
+        is_right = infer(model, labelled, "logits").argmax(axis=1) == labelled.required_labels()
     unverified = 0 if reference.is_independent else OWN_EVIDENCE_ERROR
     estimate = estimate_accuracy(reference.is_doubted.mean(), agrees, is_right, unverified)
 
@@ -87,7 +77,7 @@ def judge(model: Method, reference: Reference, labelled: Domain | None) -> Estim
 
 def calibrate(model: Method, new_images: Domain, accuracy: float) -> None:
     """Scales the classifier until its mean confidence on new images is the expected accuracy."""
-    logits = _infer(model, new_images, "logits")
+    logits = infer(model, new_images, "logits")
 
     def excess(temperature: float) -> float:
         return softmax(logits / temperature, axis=1).max(axis=1).mean() - accuracy
@@ -106,7 +96,8 @@ def _rows_to_judge(is_held_out: np.ndarray) -> np.ndarray:
     return np.r_[np.flatnonzero(is_held_out), others[:MOST_ROWS]]
 
 
-def _infer(model: Method, images: Domain, layer: str) -> np.ndarray:
+def infer(model: Method, images: Domain, layer: str) -> np.ndarray:
+    """Returns one activation of the target's path for each image."""
     return model.target_network.infer({"inputs": model.arrays_of(images)}, [layer])[0]
 
 

@@ -1,5 +1,7 @@
 """Finds the target's images that belong to none of the source's classes, if it has any."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from kerasda.selection.committee import Vote
@@ -11,6 +13,20 @@ CORE_ROWS, CORE_MARGIN = 10, 0.25
 LEAST_SHARE = 0.2  # This much of the target must be unlike both the source and any class's core.
 LEAST_GAP = 1.5  # Very unfamiliar rows must outnumber half familiar ones by this factor.
 LEAST_SUPPORT = 0.92  # The candidates must agree this well on the rows that remain.
+
+
+def with_strangers(vote: Vote, num_outputs: int) -> tuple[Vote, int]:
+    """Returns the vote with any strangers as the last of its outputs, and how many they are."""
+    is_stranger = find_strangers(vote)
+
+    def widened(probabilities: np.ndarray) -> np.ndarray:
+        padded = np.pad(probabilities, ((0, 0), (0, num_outputs - probabilities.shape[1])))
+        padded[is_stranger] = np.eye(num_outputs)[-1]
+        return padded
+
+    candidates = {name: widened(each) for name, each in vote.candidates.items()}
+    vote = replace(vote, probabilities=widened(vote.probabilities), candidates=candidates)
+    return vote, int(is_stranger.sum())
 
 
 def find_strangers(vote: Vote) -> np.ndarray:

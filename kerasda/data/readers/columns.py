@@ -28,6 +28,7 @@ OTHER_HEADINGS = {
         "caption",
         "text",
         "confidence",
+        "suggestion",
         "url",
     ),
 }

@@ -21,6 +21,7 @@ SAMPLED_LINES = 200
 SUFFIX = "|".join(map(re.escape, SUFFIXES))
 # With spaces between the cells, the path ends at its suffix, its closing quote or the first space.
 SPACED_ROW = re.compile(rf'"?(.*(?:{SUFFIX})|(?<=").*(?=")|\S+)"?(?:\s+(.*))?', re.IGNORECASE)
+ESCAPE = re.compile(r"^'(?=\s*[=+@-])")  # This keeps a spreadsheet from running a cell.
 IMAGE_HEADING_WORDS = {"image", "img", "file", "filename", "filepath", "path", "photo", "id"}
 
 
@@ -156,7 +157,7 @@ def _split(file: Path, lines: list[str], delimiter: str) -> Iterator[tuple[str, 
             if end > len(lines) or any(_holds_row(cells, each) for each in inner):
                 raise ValueError(f"{file}, line {start + 1}: a quote opens and is not closed")
         if "".join(cells).strip():
-            yield f"line {start + 1}", [cell.strip() for cell in cells]
+            yield f"line {start + 1}", [ESCAPE.sub("", cell.strip()) for cell in cells]
         start = end
 
 
