@@ -31,9 +31,9 @@ class Variant(NamedTuple):
     steps: int | None = None
 
 
-MAIN = {name: Variant(name) for name in METHODS if name != "so_hot"} | {
-    f"{name}, 3 labels a class": Variant(name, None, 3) for name in ("source_only", "so_hot")
-}
+MAIN = {
+    name: Variant(name) for name in METHODS if name != "so_hot" and not METHODS[name].needs_masks
+} | {f"{name}, 3 labels a class": Variant(name, None, 3) for name in ("source_only", "so_hot")}
 RMAN_LAYERS = ("bottleneck_dense", "bottleneck", "logits", "outputs")
 ABLATIONS = {
     "rtn, no residual": Variant("rtn", {"residual": False}),

@@ -20,7 +20,8 @@ from benchmarks.tasks import RECIPE_SUITES, recipe_domains
 from kerasda.data import Domain, load_benchmark
 from kerasda.data.domain import fingerprint
 from kerasda.recipe import teacher
-from kerasda.selection.strangers import find_strangers
+from kerasda.recipe.features import FeatureExtractor
+from kerasda.recipe.splitting import hold_out
 from kerasda_export import export
 from kerasda_runtime import Classifier
 
@@ -86,9 +87,11 @@ def run_control(source: Domain, target: Domain, unseen: Domain) -> dict[str, Any
 def run_teachers(source: Domain, target: Domain, unseen: Domain) -> dict[str, Any]:
     source = source.with_classes()
     names = [*(source.class_names or []), "unknown"]
-    vote = teacher.consult(teacher.TEACHERS, source, target, None, {}, None).vote
+    teachers = {name: FeatureExtractor(name) for name in teacher.TEACHERS}
+    examples = teacher.Examples.from_source(teachers, hold_out(source)[0])
+    vote = teacher.consult(teachers, examples, target, None, names, {}).vote
     labels, unknown = target.scored_against(names).required_labels(), len(names) - 1
-    answers = np.where(find_strangers(vote), unknown, vote.probabilities.argmax(axis=1))
+    answers = vote.probabilities.argmax(axis=1)
     linear = vote.candidates["siglip2_base, linear"].argmax(axis=1)
     return {"vote": accuracy(answers, labels, unknown), "linear": accuracy(linear, labels, unknown)}
 

@@ -1,6 +1,7 @@
 """Classify images with a model that kerasda exported.
 
     python predict.py MODEL IMAGE_VIDEO_OR_FOLDER...    prints path,label,confidence as CSV
+    python predict.py SEGMENTER IMAGES --masks DIR      writes masks, and prints each class's area
     python predict.py MODEL --check                     tests the model on this device
 
 It needs Python 3.9, NumPy, Pillow 9.4 and the model's runtime: `onnxruntime` for `.onnx` files,
@@ -22,7 +23,7 @@ import tempfile
 import threading
 import time
 import zipfile
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -68,6 +69,12 @@ TASK_FILE = "task.txt"
 BATCH_SIZE = 16
 LABEL_TASKS = ("classification", "multi_label")  # The outputs of the others are plain numbers.
 UNKNOWN = "unknown"
+IGNORED = 255  # In a mask, this marks what lies outside the model's region.
+# These are Pascal VOC's colours, in which the bits of an index are dealt out to the channels.
+PALETTE = [
+    [sum((index >> 3 * bit + channel & 1) << 7 - bit for bit in range(3)) for channel in range(3)]
+    for index in range(256)
+]
 CGROUP_FOLDER = Path("/sys/fs/cgroup")
 CPU_QUOTA_FILES = [["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]]  # v2 and v1.
 
@@ -260,7 +267,7 @@ def crop(image: Decoded, region: Region | None) -> Any:
     if region is None:
         return image
     left, top, width, height = region
-    columns, rows = image.size if isinstance(image, Image.Image) else image.shape[1::-1]
+    rows, columns = size_of(image)
     if left + width > columns or top + height > rows:
         raise ValueError(f"the region {region} does not fit in {columns}x{rows} pixels")
     if isinstance(image, Image.Image):
@@ -367,11 +374,17 @@ class Frame(NamedTuple):
         name: What the output calls it.
         read: Returns its pixels at the model's size, or raises `ValueError`.
         time: The seconds from the start of its video, if it comes from one.
+        own_size: Returns the size that it had when upright, if that is known.
     """
 
     name: str
     read: Callable[[], np.ndarray]
     time: float | None = None
+    own_size: Callable[[], Size] | None = None
+
+
+def size_of(image: Decoded) -> Size:
+    return image.size[::-1] if isinstance(image, Image.Image) else image.shape[:2]
 
 
 def frames_of(
@@ -379,7 +392,8 @@ def frames_of(
 ) -> Iterator[Frame]:
     """Yields the one frame of an image file, or the frames of a video as `decode_video` does."""
     if not is_video(path):
-        yield Frame(name, partial(read_image, path, size, preprocessing=preprocessing))
+        read = partial(read_image, path, size, preprocessing=preprocessing)
+        yield Frame(name, read, own_size=lambda: size_of(decode_image(path)))
         return
 
     def fail(error: ValueError) -> np.ndarray:
@@ -389,7 +403,7 @@ def frames_of(
         for seconds, image in decode_video(path, every):
             with decoding(path):  # Shrunk at once, as many frames wait for their turn.
                 pixels = to_pixels(image, size, preprocessing=preprocessing)
-            yield Frame(name, pixels.view, seconds)
+            yield Frame(name, pixels.view, seconds, partial(tuple, size_of(image)))
     except ValueError as error:
         yield Frame(name, partial(fail, error))
 
@@ -448,6 +462,18 @@ def from_output(output: np.ndarray, details: dict[str, Any]) -> np.ndarray:
         return output
     parameters = details["quantization_parameters"]
     return ((output - parameters["zero_points"]) * parameters["scales"]).astype(np.float32)
+
+
+def to_mask(probabilities: np.ndarray, size: Size, region: Region | None = None) -> np.ndarray:
+    """Returns class indices for an image of `size`. The probabilities are resized, never these."""
+    mask = np.full(size, IGNORED, np.uint8)
+    inside, best = crop(mask, region), None
+    for index in range(probabilities.shape[-1]):  # One class at a time keeps memory small.
+        plane = Image.fromarray(np.ascontiguousarray(probabilities[..., index]))
+        values = np.asarray(plane.resize(inside.shape[::-1], Image.Resampling.BILINEAR))
+        np.copyto(inside, np.uint8(index), where=True if best is None else values > best)
+        best = values if best is None else np.maximum(best, values)
+    return mask
 
 
 class Classifier:
@@ -559,6 +585,15 @@ class Classifier:
         probabilities = self.predict_frame(frame)
         return self.class_names[probabilities.argmax()], float(probabilities.max())
 
+    def segment(self, frame: np.ndarray) -> np.ndarray:
+        """Returns a segmenter's class index for each pixel of one whole camera frame."""
+        return to_mask(self.predict_frame(frame), size_of(frame), self.preprocessing.region)
+
+    def sample_outputs(self, pixels: np.ndarray) -> np.ndarray:
+        """Works like `predict`, but averages a segmenter's maps, which are large."""
+        outputs = (self.predict(image[None])[0] for image in pixels)
+        return np.stack([each.reshape(-1, each.shape[-1]).mean(0) for each in outputs])
+
     def latency_ms(self, seconds: float = 0.3) -> float:
         """Returns the median time that one image takes."""
         pixels = np.random.default_rng(0).integers(0, 256, (1, *self.size, 3), np.uint8)
@@ -578,11 +613,13 @@ class Printing:
         top: The most labels for one image. Defaults to 1, or to all for a multi-label model.
         threshold: The least confidence of a label. Defaults to 0, or to 0.5 for such a model.
         as_json: Whether to print a JSON object a line in place of CSV.
+        masks: A new or empty folder for a segmenter's masks.
     """
 
     top: int | None = None
     threshold: float | None = None
     as_json: bool = False
+    masks: Path | None = None
 
     def __post_init__(self) -> None:
         if self.top is not None and self.top < 1:
@@ -617,6 +654,8 @@ def csv_rows(record: dict[str, Any], with_time: bool) -> list[list[Any]]:
     """Returns one row for each label in a frame's record, or one row of its values."""
     if "values" in record:
         rows = [record["values"]]
+    elif "areas" in record:
+        rows = [list(record["areas"].values())]
     else:
         rows = [[as_text(each["label"]), f"{each['confidence']:.4f}"] for each in record["top"]]
     seconds = [f"{record['time']:.3f}" if "time" in record else ""] * with_time
@@ -662,6 +701,48 @@ def preprocessing_for(classifier: Classifier, paths: Iterable[Path]) -> Preproce
     return replace(stored, pixel_range=measured)
 
 
+def segment_frames(
+    classifier: Classifier,
+    frames: Iterable[Frame],
+    on_error: Callable[[ValueError], None],
+    folder: Path | None,
+    workers: int | None,
+) -> Iterator[dict[str, Any]]:
+    """Yields each frame's record, with each class's share of it, and saves its mask in `folder`."""
+    names, taken = classifier.class_names, Counter[str]()
+
+    def with_file(frame: Frame) -> tuple[Frame, str]:
+        stem = Path(frame.name).stem + ("" if frame.time is None else f"-{frame.time:09.3f}")
+        stem = frame.name[frame.name.rfind("[") + 1 : -1] if frame.name.endswith("]") else stem
+        taken[stem.casefold()] += 1  # Images in two folders may share a name.
+        count = taken[stem.casefold()]
+        return frame, f"{stem}.png" if count == 1 else f"{stem} ({count}).png"
+
+    def segment(item: tuple[Frame, str]) -> dict[str, Any] | None:
+        frame, file = item
+        try:
+            outputs = classifier.predict(frame.read()[None])[0]
+            region = classifier.preprocessing.region
+            mask = outputs.argmax(-1).astype(np.uint8)
+            if folder and frame.own_size:
+                mask = to_mask(outputs, frame.own_size(), region)
+        except ValueError as error:
+            on_error(error)
+            return None
+        counts = np.bincount(mask.ravel(), minlength=len(names))[: len(names)]
+        areas = dict(zip(names, (counts / counts.sum()).round(4).tolist()))
+        record: dict[str, Any] = {"path": frame.name, "areas": areas}
+        if folder:
+            image = Image.fromarray(mask)
+            image.putpalette(list(chain.from_iterable(PALETTE)))
+            with open(folder / file, "xb") as output:
+                image.save(output, "png")
+            record["mask"] = str(folder / file)
+        return record if frame.time is None else {**record, "time": round(frame.time, 3)}
+
+    return filter(None, map_ahead(segment, map(with_file, frames), workers))
+
+
 def print_predictions(
     classifier: Classifier,
     frames: Iterable[Frame],
@@ -677,18 +758,28 @@ def print_predictions(
     printing, has_labels = printing or Printing(), classifier.task in LABEL_TASKS
     if not has_labels and (printing.top, printing.threshold) != (None, None):
         raise ValueError(f"--top and --threshold choose labels, which {classifier.task} lacks")
+    if folder := printing.masks:
+        if classifier.task != "segmentation":
+            raise ValueError(f"--masks is for a segmenter, and this model does {classifier.task}")
+        folder.mkdir(parents=True, exist_ok=True)
+        if not all(is_clutter(each.name) for each in folder.iterdir()):
+            raise ValueError(f"{folder} holds files already: --masks needs a new or empty folder")
     errors: list[ValueError] = []
+    if classifier.task == "segmentation":
+        records = segment_frames(classifier, frames, errors.append, folder, threads)
+    else:
+        batches = read_batches(frames, errors.append, classifier.predict, threads)
+        records = (x for each in batches for x in map(partial(printing.record, classifier), *each))
     columns = ["label", "confidence"] if has_labels else map(as_text, classifier.class_names)
     table = csv.writer(sys.stdout, lineterminator="\n")
     try:
         if not printing.as_json:
             table.writerow(["path", *columns, *["time"] * with_time])
-        for batch in read_batches(frames, errors.append, classifier.predict, threads):
-            for record in map(partial(printing.record, classifier), *batch):
-                if printing.as_json:
-                    print(json.dumps(record))
-                else:
-                    table.writerows(csv_rows(record, with_time))
+        for record in records:
+            if printing.as_json:
+                print(json.dumps(record))
+            else:
+                table.writerows(csv_rows(record, with_time))
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -723,7 +814,7 @@ def check(classifier: Classifier, model: Path) -> bool:
     # A bundle of format 1 has no JPEG files, so only its model is checked.
     decoded = np.array(list(read_jpegs(jpegs, classifier.size)) or pixels)
     pixel_difference = np.abs(np.float32(decoded) - pixels).mean()
-    actual = classifier.predict(pixels)
+    actual = classifier.sample_outputs(pixels)
     difference = np.abs(actual - expected).max()
     print(f"mean difference in decoded pixels: {pixel_difference:.2f}")
     if classifier.task in LABEL_TASKS:
@@ -748,6 +839,7 @@ def main() -> int:
     parser.add_argument("--top", type=int, metavar="N", help="print the N likeliest labels")
     parser.add_argument("--threshold", type=float, help="the least confidence of a label, 0 to 1")
     parser.add_argument("--json", action="store_true", help="print a JSON object a line")
+    parser.add_argument("--masks", type=Path, metavar="DIR", help="for a segmenter: write masks")
     parser.add_argument("--provider", default="CPUExecutionProvider", help="for ONNX Runtime")
     parser.add_argument("--check", action="store_true", help="print agreement and latency")
     arguments = parser.parse_intermixed_args()
@@ -755,7 +847,7 @@ def main() -> int:
         parser.error("name at least one image or folder")
     escape_unprintable_text()
     try:
-        printing = Printing(arguments.top, arguments.threshold, arguments.json)
+        printing = Printing(arguments.top, arguments.threshold, arguments.json, arguments.masks)
         threads = (arguments.check and arguments.threads) or 1
         classifier = Classifier(arguments.model, threads, arguments.provider)
         if arguments.check:

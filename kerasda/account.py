@@ -25,6 +25,7 @@ class TrainingAccount:
         feature_maps: Under `before` and `after`, points in the plane for `source` and `target`.
         history: Each logged value by epoch.
         translations: For a generative method, a grid of its images as a base64 PNG.
+        overlays: For a segmenter, target images under its masks, a list for each moment.
         descriptions: The words that the user gave for any classes, by name.
         trained_on: The `Domain.keys` of all images that `kerasda.adapt` has shown it.
         labelled: Those of the target images among them that came with labels.
@@ -42,6 +43,7 @@ class TrainingAccount:
     feature_maps: dict[str, dict[str, list[list[float]]]] = field(default_factory=dict)
     history: dict[str, list[float]] = field(default_factory=dict)
     translations: str | None = None
+    overlays: list[list[str]] = field(default_factory=list)
     descriptions: dict[str, str] = field(default_factory=dict)
     trained_on: list[str] = field(default_factory=list)
     labelled: list[str] = field(default_factory=list)

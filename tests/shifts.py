@@ -1,5 +1,8 @@
 """Small seeded domains, and small networks for them."""
 
+import csv
+from pathlib import Path
+
 import keras
 import numpy as np
 from keras import layers
@@ -27,6 +30,25 @@ def shapes(count, seed, shift=None, side=8):
     images = PATTERNS[labels][..., None] + random.normal(0, 0.5, (count, 8, 8, 3))
     images = (90 + 70 * (SHIFTS[shift](images) if shift else images)).clip(0, 255).astype(np.uint8)
     return images.repeat(side // 8, axis=1).repeat(side // 8, axis=2), labels
+
+
+def scenes(count, seed, tint=0, side=32):
+    """Noisy images of a bright bar and a dark block, and their masks. A corner is ignored."""
+    random, masks = np.random.default_rng(seed), np.zeros((count, side, side), np.uint8)
+    for mask, (row, top, left) in zip(
+        masks, random.integers(0, side - 12, (count, 3)), strict=True
+    ):
+        mask[row : row + 6], mask[top : top + 12, left : left + 12] = 1, 2
+    images = np.array([110, 170, 50])[masks][..., None] + random.normal(tint, 8, (*masks.shape, 3))
+    masks[:, :3, :3] = 255
+    return images.clip(0, 255).astype(np.uint8), masks
+
+
+def save_scenes(root, images, masks):
+    save_folder(root / "images", images)
+    save_folder(root / "masks", masks)
+    (root / "classes.txt").write_text("ground\nbar\nblock\n")
+    return root
 
 
 def small_backbone(seed=0, normalized=True):
@@ -61,6 +83,14 @@ def save_folder(root, images, labels=None, names=CLASSES):
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / f"{index:04}.png")
     return root
+
+
+def fill_in(file, labels):
+    """Labels the list that `pick` wrote, whose images are named by their place in `labels`."""
+    header, *rows = csv.reader(file.read_text("utf-8-sig").splitlines())
+    rows = [[path, labels[int(Path(path).stem)], suggestion] for path, _, suggestion in rows]
+    with file.open("w", newline="") as output:
+        csv.writer(output).writerows([header, *rows])
 
 
 def accuracy(model, inputs, labels):

@@ -271,6 +271,9 @@ def predict(
         float | None, Option(help="The least confidence of a label, from 0 to 1.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print a JSON object a line.")] = False,
+    masks: Annotated[
+        Path | None, Option(metavar="DIR", help="For a segmenter: write each image's mask here.")
+    ] = None,
     threads: Annotated[int | None, Option(min=1, help="[default: all cores]")] = None,
     every: Annotated[
         float, Option(min=0, metavar="SECONDS", help="The time between a video's frames; 0 is all.")
@@ -280,11 +283,11 @@ def predict(
     input_range: InputRange = None,
     task: Task = None,
 ) -> None:
-    """Print path,label,confidence for each image as CSV, with the time for frames of video."""
+    """Print path,label,confidence for each image as CSV, or a segmenter's area of each class."""
     from kerasda_apps.models import open_classifier
     from kerasda_apps.prediction import find_frames
 
-    printing = Printing(top, threshold, as_json)
+    printing = Printing(top, threshold, as_json, masks)
     classifier = open_classifier(model, method, input_range, task)
     frames, with_time = find_frames(classifier, data, image_column, every)
     failures = print_predictions(classifier, frames, threads, with_time, printing)
@@ -318,19 +321,24 @@ def evaluate(
     results = []
     for model in models:
         classifier = open_classifier(model, method, input_range)
+        if out and classifier.task == "segmentation":
+            raise ValueError(
+                "--out shows a classifier's mistakes; for masks, run `predict --masks`"
+            )
         domain = read(**vars(classifier.preprocessing))
         scored = evaluation.evaluate(classifier, domain, evaluation.trained_images(model))
         results.append(({"model": str(model), **scored}, domain))
     every = [each for each, _ in results]
-    differences = [evaluation.difference(*pair) for pair in itertools.combinations(every, 2)]
+    pairs = itertools.combinations([each for each in every if "wrong" in each], 2)
+    differences, are_several = [evaluation.difference(*pair) for pair in pairs], len(every) > 1
     if out:
         scores.write_page(out, results, differences)
     if as_json:
         print(
-            json.dumps({"models": every, "differences": differences} if differences else every[0])
+            json.dumps({"models": every, "differences": differences} if are_several else every[0])
         )
     else:
-        parts = [f"{x['model']}\n" * bool(differences) + scores.describe(x) for x in every]
+        parts = [f"{x['model']}\n" * are_several + scores.describe(x) for x in every]
         print(*parts, *map(scores.describe_difference, differences), sep="\n\n")
     sys.stdout.flush()
 

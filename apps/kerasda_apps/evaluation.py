@@ -2,17 +2,18 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from kerasda import overlap
 from kerasda.account import TrainingAccount
 from kerasda.data import Domain
 from kerasda.data.classes import UNKNOWN
 from kerasda.data.storage import slices
-from kerasda_runtime import Classifier, map_ahead
+from kerasda_runtime import Classifier, map_ahead, to_mask
 
 BATCH_SIZE = 64
 NORMAL_QUANTILE = 1.96  # Intervals hold the truth 95 times in 100.
@@ -33,18 +34,46 @@ def evaluate(classifier: Classifier, domain: Domain, trained_on: Sequence[str] =
         The scores on the images that are new to it, and under `trained_on` those on any others.
         If none is new, the scores are those of the others, and `are_new` is false.
     """
-    if classifier.task != "classification":
+    if classifier.task not in ("classification", "segmentation"):
         raise ValueError(f"Only classes and masks can be evaluated, not {classifier.task}")
-    names = classifier.class_names
+    scorer = _class_scorer if classifier.task == "classification" else _mask_scorer
+    scores_of = scorer(classifier, domain)
+    is_old = np.isin(domain.keys, trained_on) if trained_on else np.zeros(len(domain), bool)
+    new, old = np.flatnonzero(~is_old), np.flatnonzero(is_old)
+    scores = scores_of(new if len(new) else old) | {"are_new": bool(len(new))}
+    return scores | {"trained_on": scores_of(old) if len(old) and len(new) else None}
+
+
+def _mask_scorer(classifier: Classifier, domain: Domain) -> Callable[[np.ndarray], Scores]:
+    names, read = classifier.class_names, domain.mask_reader(classifier.class_names)
+    pixels = domain.pixels(classifier.size)
+
+    def pair(row: int) -> tuple[np.ndarray, np.ndarray]:
+        truth = read(row)
+        return truth, to_mask(classifier.predict(pixels[row : row + 1])[0], truth.shape)
+
+    def scores_of(rows: np.ndarray) -> Scores:
+        confusion = overlap.confusion_of(map_ahead(pair, rows), len(names))
+        scores: Scores = {"images": len(rows), "class_names": names}
+        for key, values in (("iou", overlap.iou(confusion)), ("dice", overlap.dice(confusion))):
+            by_class = {
+                x: y for x, y in zip(names, values.tolist(), strict=True) if not math.isnan(y)
+            }
+            scores |= {f"mean_{key}": float(np.mean([*by_class.values()])), key: by_class}
+        accuracy = float(confusion.trace() / confusion.sum())
+        return scores | {"accuracy": accuracy, "confusion_matrix": confusion.tolist()}
+
+    return scores_of
+
+
+def _class_scorer(classifier: Classifier, domain: Domain) -> Callable[[np.ndarray], Scores]:
+    names, paths = classifier.class_names, domain.input_names
     labels = domain.scored_against(names).required_labels()
     batches = slices(domain.pixels(classifier.size), BATCH_SIZE)
     outputs = np.concatenate(list(map_ahead(classifier.predict, batches)))
-    is_old = np.isin(domain.keys, trained_on) if trained_on else np.zeros(len(domain), bool)
-    paths = domain.input_names
+    predicted = outputs.argmax(axis=1)
 
-    def scores_of(is_scored: np.ndarray) -> Scores:
-        rows = np.flatnonzero(is_scored)
-        predicted = outputs.argmax(axis=1)
+    def scores_of(rows: np.ndarray) -> Scores:
         wrong = [
             {
                 "row": int(row),
@@ -61,8 +90,7 @@ def evaluate(classifier: Classifier, domain: Domain, trained_on: Sequence[str] =
             "rows": rows.tolist(),
         }
 
-    scores = scores_of(is_old if is_old.all() else ~is_old) | {"are_new": not is_old.all()}
-    return scores | {"trained_on": scores_of(is_old) if is_old.any() else None}
+    return scores_of
 
 
 def trained_images(model: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """The work of `kerasda predict`."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -30,7 +31,11 @@ def find_frames(
         else:
             domain = load(location, labelled=False, **vars(preprocessing))
             readers = (row.view for row in domain.pixels(classifier.size))
-            yield from map(Frame, domain.input_names, readers)
+            for name, read in zip(domain.input_names, readers, strict=True):
+                is_whole = domain.input_shape and not preprocessing.region
+                yield Frame(
+                    name, read, None, partial(tuple, domain.input_shape[:2]) if is_whole else None
+                )
 
     return chain.from_iterable(map(frames_at, locations)), any(map(runtime.is_video, paths))
 

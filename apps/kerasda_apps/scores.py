@@ -13,6 +13,7 @@ from kerasda_apps.pages import render
 
 MOST_CLASSES_IN_A_MATRIX = 12
 MOST_WRONG_LINES, MOST_WRONG_PICTURES = 20, 300
+ALL_TRAINED = "The model was trained on all of them, so expect less on new images."
 
 
 def summary(scores: Scores) -> list[str]:
@@ -24,7 +25,7 @@ def summary(scores: Scores) -> list[str]:
         + f"mean over classes {scores['mean_class_accuracy']:.2%})"
     ]
     if not scores["are_new"]:
-        lines.append("The model was trained on all of them, so expect less on new images.")
+        lines.append(ALL_TRAINED)
     elif old := scores["trained_on"]:
         right = np.trace(old["confusion_matrix"])
         lines.append(f"Scored apart, as it was trained on them: {right} of {old['images']} right.")
@@ -48,8 +49,23 @@ def class_rows(scores: Scores) -> list[tuple[str, str, str, str]]:
     return rows  # type: ignore[return-value]
 
 
+def describe_masks(scores: Scores) -> str:
+    """Lists a segmenter's IoU and Dice, as means and by class."""
+    line = "mean IoU {mean_iou:.1%} and mean Dice {mean_dice:.1%} on {images} images"
+    lines, width = [line.format(**scores)], max(5, *map(len, scores["iou"]))
+    if not scores["are_new"]:
+        lines.append(ALL_TRAINED)
+    elif old := scores["trained_on"]:
+        lines.append(f"Scored apart, as it was trained on them: {line.format(**old)}.")
+    lines.append(f"\n{'class':{width}}     IoU    Dice")
+    lines += [f"{x:{width}}{iou:8.1%}{scores['dice'][x]:8.1%}" for x, iou in scores["iou"].items()]
+    return "\n".join(lines)
+
+
 def describe(scores: Scores) -> str:
     """Lists the overall scores, those of each class, and the first wrong files."""
+    if "iou" in scores:
+        return describe_masks(scores)
     names, rows = scores["class_names"], class_rows(scores)
     heading = "mistaken for"
     if len(names) <= MOST_CLASSES_IN_A_MATRIX:

@@ -45,4 +45,5 @@ def next_command(summary: Mapping[str, Any], bundle: Path, images: str) -> str:
         ]
         smallest = min(files, key=lambda name: summary["files"][name]["size_bytes"])
         words = ["predict", bundle / smallest, images]
+        words += ["--masks", f"{bundle}-masks"] * (summary["task"] == "segmentation")
     return shlex.join(["kerasda", *map(str, words)])

@@ -1,6 +1,7 @@
 """Turns a model into the plain description that the rest of the export reads."""
 
 import json
+import math
 import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ from kerasda_export.inference import (
 )
 
 MOST_IMAGES = 512
+MOST_PIXELS, FEWEST_MAPS = 6 * 2**20, 8  # A segmenter's images each tell as much as many.
 OPTIONS_FILE = "export.json"
 REGRESSION_LOSSES = (
     losses.huber,
@@ -101,17 +103,20 @@ def describe(
     shape, input_range = _image_shape(model, target), _value_range(model, input_range, target)
     graph = inference_graph(model, class_names, input_range, task, shape)
     graph = replace(graph, preprocessing=target.preprocessing)
+    if graph.task is tasks.SEGMENTATION:
+        target = target.sample(max(FEWEST_MAPS, MOST_PIXELS // math.prod(graph.size)))
     encoder = pixel_graph([model.encoder()], shape, input_range) if codes else None
     account = model.account if is_adapted else TrainingAccount()
     preset = backbones.preset_of(backbone)
 
     def save_model(path: Path) -> None:
-        # A generative method's account shows the user's images, which only the page may hold.
-        translations, account.translations = account.translations, None
+        # These show the user's images, which only the page may hold.
+        pictures = account.translations, account.overlays
+        account.translations, account.overlays = None, []
         try:
             model.save(path)
         finally:
-            account.translations = translations
+            account.translations, account.overlays = pictures
         graph.preprocessing.attach_to(path)
         values = graph.output_names, input_range, graph.task.name
         options = dict(zip(("class_names", "input_range", "task"), values, strict=True))

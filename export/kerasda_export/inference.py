@@ -1,4 +1,4 @@
-"""The graph that is exported: raw RGB pixels in, one row of float32 outputs an image out."""
+"""The graph that is exported: raw RGB pixels in, float32 outputs for each image or pixel out."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -36,7 +36,7 @@ def full_precision() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class InferenceGraph:
-    """A function from float32 pixels in 0..255, of one size, to one row an image."""
+    """A function from float32 pixels in 0..255, of one size, to one row an image or a pixel."""
 
     function: Callable[[Tensor], Tensor]
     size: Size
@@ -97,9 +97,14 @@ def pixel_graph(
         return x
 
     example = function(ops.zeros((1, height, width, 3)))
-    if len(getattr(example, "shape", ())) != 2:
-        raise ValueError("Only a model that returns one row of numbers an image can be exported")
-    return InferenceGraph(function, (height, width), list(map(str, range(example.shape[1]))))
+    found = tuple(getattr(example, "shape", ()))
+    if len(found) != 2 and found[1:-1] != (height, width):
+        raise ValueError(
+            "Only a model that returns one row of numbers for an image, or for each of its pixels, "
+            "can be exported"
+        )
+    task = tasks.CLASSIFICATION if len(found) == 2 else tasks.SEGMENTATION
+    return InferenceGraph(function, (height, width), list(map(str, range(found[-1]))), task)
 
 
 def for_task(raw: InferenceGraph, task: Task | None, task_of_loss: Task | None) -> InferenceGraph:
@@ -111,16 +116,22 @@ def for_task(raw: InferenceGraph, task: Task | None, task_of_loss: Task | None) 
     count, outputs = len(raw.output_names), _probe(raw)
     are_bounded = np.all((outputs >= 0) & (outputs <= 1))
     sum_to_one = are_bounded and count > 1 and np.allclose(outputs.sum(1), 1, atol=1e-3)
-    if are_bounded and not sum_to_one and count > 1 and task is not tasks.REGRESSION:
+    if raw.task is tasks.SEGMENTATION or task is tasks.SEGMENTATION:
+        if raw.task is not (task or raw.task) or (are_bounded and count > 1 and not sum_to_one):
+            raise ValueError(
+                "A model that returns maps must give each pixel one class, and no other"
+            )
+        task = raw.task
+    elif are_bounded and not sum_to_one and count > 1 and task is not tasks.REGRESSION:
         task = tasks.MULTI_LABEL
     task = task or (None if are_bounded else task_of_loss) or tasks.CLASSIFICATION
-    is_binary = task is tasks.CLASSIFICATION and count == 1
+    is_binary = task in (tasks.CLASSIFICATION, tasks.SEGMENTATION) and count == 1
 
     def function(x: Tensor) -> Tensor:
         y = raw.function(x)
         if not are_bounded and task is not tasks.REGRESSION:
             y = ops.sigmoid(y) if is_binary or task is tasks.MULTI_LABEL else ops.softmax(y)
-        return ops.concatenate([1 - y, y], axis=1) if is_binary else y
+        return ops.concatenate([1 - y, y], axis=-1) if is_binary else y
 
     names = ["0", "1"] if is_binary else raw.output_names
     return replace(raw, function=function, output_names=names, task=task)
@@ -131,6 +142,7 @@ def _probe(raw: InferenceGraph) -> np.ndarray:
     noise = np.random.default_rng(0).random((8, *raw.size, 3))
     brightness = np.geomspace(4, 25500, len(noise)).reshape(-1, 1, 1, 1)
     outputs = np.asarray(raw.function(np.float32(noise * brightness)))
+    outputs = outputs.reshape(-1, outputs.shape[-1])
     return outputs[np.isfinite(outputs).all(1)]
 
 

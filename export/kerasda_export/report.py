@@ -14,6 +14,7 @@ from kerasda.data.images import data_uri
 from kerasda_export import advice
 from kerasda_export.description import Description
 from kerasda_export.tasks import CLASSIFICATION
+from kerasda_runtime import PALETTE
 
 MOST_PICTURES = 12
 CONFIDENT = 0.8
@@ -30,11 +31,21 @@ def render(summary: dict[str, Any], description: Description, outputs: np.ndarra
         headline=advice.headline(summary),
         agreement=partial(advice.agreement, summary),
         sampled=len(outputs),
-        spans=list(zip(names, outputs.min(0), outputs.mean(0), outputs.max(0), strict=True)),
+        **(_areas(names, outputs) if outputs.ndim == 4 else _spans(names, outputs)),
+        overlays=account.overlays,
         feature_maps=_feature_maps(account.feature_maps) if account.feature_maps else None,
         losses=_loss_curves(account.history) if account.history else None,
         translations=account.translations,
     )
+
+
+def _spans(names: list[str], outputs: np.ndarray) -> dict[str, Any]:
+    return {"spans": list(zip(names, outputs.min(0), outputs.mean(0), outputs.max(0), strict=True))}
+
+
+def _areas(names: list[str], maps: np.ndarray) -> dict[str, Any]:
+    counts = np.bincount(maps.argmax(-1).ravel(), minlength=len(names))
+    return {"areas": list(zip(names, PALETTE, counts / counts.sum(), strict=False))}
 
 
 def _predicted_classes(description: Description, probabilities: np.ndarray) -> dict[str, Any]:

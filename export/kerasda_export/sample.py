@@ -19,7 +19,7 @@ def write_sample(folder: Path, file_names: Iterable[str], size: Size) -> None:
     random = np.random.default_rng(0)
     jpegs = np.array([_synthetic_jpeg(size, random) for _ in range(CANDIDATES)])
     pixels = np.stack(list(read_jpegs(jpegs, size)))
-    outputs = {name: Classifier(folder / name).predict(pixels) for name in file_names}
+    outputs = {name: Classifier(folder / name).sample_outputs(pixels) for name in file_names}
     # Where the files differ least, another processor's rounding will not fail the check.
     spread = np.ptp([x for name, x in outputs.items() if name.startswith("model.")], axis=0)
     kept = np.argsort(spread.reshape(CANDIDATES, -1).max(1))[:KEPT]

@@ -54,11 +54,12 @@ CLASSIFICATION = Task("classification", "probabilities", _compare_labels)
 MULTI_LABEL = Task("multi_label", "probabilities", _compare_label_sets)
 # 256 levels that include zero cannot hold values that vary little around a large mean.
 REGRESSION = Task("regression", "values", _compare_values, needs_int8=False)
+SEGMENTATION = Task("segmentation", "probabilities", _compare_labels)
 HASHING = Task("hashing", "probabilities", _compare_signs)
 
 
 def named(name: str) -> Task:
-    known = {task.name: task for task in (CLASSIFICATION, MULTI_LABEL, REGRESSION)}
+    known = {task.name: task for task in (CLASSIFICATION, MULTI_LABEL, REGRESSION, SEGMENTATION)}
     if name not in known:
         raise ValueError(f"Unknown task {name!r}. Choose from: {', '.join(known)}")
     return known[name]

@@ -12,10 +12,11 @@ import flatbuffers
 from ai_edge_litert import schema_py_generated as schema
 
 from kerasda_export.inference import InferenceGraph
+from kerasda_export.tasks import SEGMENTATION
 from kerasda_runtime import TASK_FILE
 
 LABELS_FILE = "labels.txt"
-RGB, FEATURE_PROPERTIES, IMAGE_PROPERTIES, TENSOR_AXIS_LABELS = 1, 1, 2, 2
+RGB, GREY, FEATURE_PROPERTIES, IMAGE_PROPERTIES, TENSOR_AXIS_LABELS = 1, 2, 1, 2, 2
 
 Table = dict[int, "int | str | Table | list[Table]"]
 
@@ -30,6 +31,8 @@ PROBABILITIES: Table = {
     6: [{0: LABELS_FILE, 2: TENSOR_AXIS_LABELS}],
 }
 MODEL: Table = {0: "kerasda image classifier", 3: [{2: [PIXELS], 3: [PROBABILITIES]}], 7: "1.0.0"}
+MAPS: Table = PROBABILITIES | {3: {0: IMAGE_PROPERTIES, 1: {0: GREY}}}
+SEGMENTER: Table = MODEL | {0: "kerasda image segmenter", 3: [{2: [PIXELS], 3: [MAPS]}]}
 
 
 def labels_text(class_names: Sequence[str]) -> str:
@@ -38,7 +41,8 @@ def labels_text(class_names: Sequence[str]) -> str:
 
 def write(content: bytes, graph: InferenceGraph, path: Path) -> None:
     builder = flatbuffers.Builder()
-    builder.Finish(_pack(builder, MODEL), file_identifier=b"M001")
+    table = SEGMENTER if graph.task is SEGMENTATION else MODEL
+    builder.Finish(_pack(builder, table), file_identifier=b"M001")
     buffer, entry = schema.BufferT(), schema.MetadataT()
     buffer.data = list(builder.Output())
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from kerasda.data import images
 from kerasda.data.classes import UNKNOWN, in_order, match_classes, spelling_key
+from kerasda.data.masks import IGNORED, Mask
 from kerasda.data.storage import select, stack
 from kerasda_runtime import NO_PREPROCESSING, Preprocessing, Size, map_ahead
 
@@ -21,7 +22,7 @@ class Domain:
 
     Attributes:
         inputs: Paths of image files, or an array with one input a row.
-        labels: Class indices, one-hot rows or regression targets.
+        labels: Class indices, one-hot rows, masks of class indices or regression targets.
         class_names: What each class index stands for, if known.
         name: Where the data came from, for messages.
         why_unlabelled: What to say if labels turn out to be needed.
@@ -29,6 +30,7 @@ class Domain:
             stays with that input through any selection or shuffle.
         clips: For each input, the number of the video or photo that it was cut from, or -1.
         files: Each image file's name and preprocessing, where its path does not tell them.
+        masks: Each image file's mask, which is decoded once it is needed.
         preprocessing: The region and pixel range that the inputs are read with, which an export
             stores in its files.
         reread: For a dataset, reads it again, so that its random augmentation is fresh.
@@ -43,6 +45,7 @@ class Domain:
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)
     clips: np.ndarray | None = None
     files: list[images.ImageFile] | None = None
+    masks: list[Mask] | None = None
     preprocessing: Preprocessing = NO_PREPROCESSING
     reread: Callable[[], Domain] | None = None
     is_partial: bool = False
@@ -177,6 +180,7 @@ class Domain:
             else select(self.inputs, rows),
             labels=None if self.labels is None else self.labels[rows],
             files=self.files and [self.files[row] for row in rows],
+            masks=self.masks and [self.masks[row] for row in rows],
             clips=None if self.clips is None else self.clips[rows],
             columns={name: select(column, rows) for name, column in self.columns.items()},
             reread=None,
@@ -194,7 +198,7 @@ class Domain:
         return np.arange(len(self))
 
     def unlabelled(self) -> Domain:
-        return replace(self, labels=None, class_names=None)
+        return replace(self, labels=None, class_names=None, masks=None)
 
     def with_columns(self, **columns: np.ndarray) -> Domain:
         """Adds columns to these very rows, so a dataset that they came from is not read again."""
@@ -209,6 +213,45 @@ class Domain:
             only = self.class_names[present[0]] if self.class_names else str(present[0])
             raise ValueError(f"{self.name} has a single class, {only!r}; at least two are needed")
 
+    @property
+    def has_masks(self) -> bool:
+        return bool(self.masks) or (self.labels is not None and self.labels.ndim >= 3)
+
+    def mask_classes(self) -> list[str]:
+        """Returns the names of the masks' classes, or else their numbers."""
+        if self.class_names and self.has_masks:
+            return self.class_names
+        values = set().union(*(np.unique(self._mask(row)).tolist() for row in range(len(self))))
+        is_binary = values == {0, IGNORED}
+        return [str(each) for each in range(max(values - {IGNORED}, default=0) + 1 + is_binary)]
+
+    def mask_reader(self, class_names: list[str]) -> Callable[[int], np.ndarray]:
+        """Returns a function from a row to its mask, as uint8 indices into `class_names`."""
+        own = self.mask_classes()
+        names = own
+        if all(map(str.isdecimal, own)) and not set(own) <= set(class_names):
+            # Bare numbers are positions among the classes.
+            names = [class_names[int(x)] if int(x) < len(class_names) else x for x in own]
+        indices = match_classes(names, class_names, self.name)
+        if masks := self.masks:
+            by_name = dict(zip(own, indices, strict=True))
+            return lambda row: masks[row].read(by_name)
+        table = np.full(IGNORED + 1, IGNORED, np.uint8)
+        table[: len(indices)] = indices
+        # In masks of only 0 and 255, 255 is the object.
+        if len(class_names) == 2 and not any((self._mask(x) == 1).any() for x in range(len(self))):
+            table[IGNORED] = indices[-1]
+        return lambda row: table[self._mask(row)]
+
+    def _mask(self, row: int) -> np.ndarray:
+        if not self.has_masks:
+            raise ValueError(f"{self.name} needs a mask for each image here, and has none")
+        mask = self.required_labels()[row]
+        mask = mask if mask.ndim == 2 else mask.argmax(-1) if mask.shape[-1] > 1 else mask[..., 0]
+        if mask.dtype != np.uint8 and not np.array_equal(mask, mask.astype(np.uint8)):
+            raise ValueError(f"The masks of {self.name} must hold class indices, or 255 to ignore")
+        return mask.astype(np.uint8)
+
     def required_labels(self) -> np.ndarray:
         if self.labels is None:
             raise ValueError(f"{self.name} needs labels here, but {self.why_unlabelled}")
@@ -216,6 +259,11 @@ class Domain:
 
     def with_classes(self, class_names: list[str] | None = None) -> Domain:
         """Makes the labels indices into `class_names`, by default this domain's own classes."""
+        if self.has_masks:
+            raise ValueError(
+                f"{self.name} is a segmentation set, but here each image needs one class. For a "
+                'segmenter, make the model with `task="segmentation"`.'
+            )
         labels = self.required_labels()
         if labels.ndim == 2:
             width = labels.shape[1]
@@ -256,7 +304,7 @@ class Domain:
 
     def scored_against(self, class_names: list[str]) -> Domain:
         """Works like `with_classes`, but other classes count as unknown where that is one."""
-        if class_names[-1] != UNKNOWN or not self.class_names:
+        if self.has_masks or class_names[-1] != UNKNOWN or not self.class_names:
             return self.with_classes(class_names)
         known = set(map(spelling_key, class_names))
         if known.isdisjoint(map(spelling_key, self.class_names)) and len(self.class_names) > 1:
@@ -271,4 +319,5 @@ def fingerprint(domains: Iterable[Domain]) -> str:
     for domain in domains:
         digest.update(b"".join(domain.digests))
         digest.update(b"" if domain.labels is None else domain.labels.tobytes())
+        digest.update(b"".join(mask.digest() for mask in domain.masks or []))
     return digest.hexdigest()

@@ -96,11 +96,6 @@ def read_arrays(location: str, options: ReadOptions) -> Domain:
 
 def _read_files(name: str, options: ReadOptions, skip_unreadable: bool) -> Table:
     table = read_table(name, options)
-    if table.task == "segmentation" and options.labelled is not False:
-        raise ValueError(
-            f"{name} is {table.layout}, not a set of classes. Sort whole images into class "
-            "folders, or give its folder of images alone to use them without labels."
-        )
     table, faults = prepare(table, name, options)
     if options.labelled and table.labels:
         table = table.without(lambda row: "no label" if row.label is None else None)
@@ -118,7 +113,10 @@ def _read_files(name: str, options: ReadOptions, skip_unreadable: bool) -> Table
 def _to_domain(table: Table, name: str) -> Domain:
     paths = [row.path for row in table.rows]
     labels = [row.label for row in table.rows if row.label is not None]
-    if len(labels) == len(paths):
+    if masks := [row.mask for row in table.rows if row.mask]:
+        why = "it is a segmentation set, with a mask for each image"
+        domain = Domain(paths, None, table.class_order, name, why, masks=masks)
+    elif len(labels) == len(paths):
         domain = Domain.from_names(paths, labels, name, table.class_order)
     else:
         advice = " (`labelled=True` makes `load` leave such images out)" if labels else ""
@@ -153,6 +151,10 @@ def join(domains: Sequence[Domain]) -> Domain:
     )
     if isinstance(inputs, list):
         joined = replace(joined, files=[file for domain in domains for file in domain.image_files])
+    if all(domain.masks for domain in domains):
+        classes = list(dict.fromkeys(x for domain in domains for x in domain.mask_classes()))
+        masks = [mask for domain in domains for mask in domain.masks or []]
+        return replace(joined, masks=masks, class_names=classes)
     for domain in domains:
         if domain.labels is None:
             return replace(joined, why_unlabelled=f"in {domain.name}, {domain.why_unlabelled}")

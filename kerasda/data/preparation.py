@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from kerasda.data import images
 from kerasda.data.classes import listed, tidy, usual_spellings
+from kerasda.data.mask_classes import with_mask_classes
 from kerasda.data.table import Box, LeftOut, ReadOptions, Row, Table
 from kerasda.data.video import sample_videos
 from kerasda.progress import track
@@ -20,7 +21,7 @@ Result = TypeVar("Result")
 
 
 def prepare(table: Table, name: str, options: ReadOptions) -> tuple[Table, list[LeftOut]]:
-    """Returns the prepared table, and the videos in it that cannot be read."""
+    """Returns the prepared table, and the videos and masks in it that cannot be read."""
     if table.has_boxes and options.crops:
         table = _cut_boxes(table)
     elif table.has_boxes and options.labelled is not False:
@@ -32,11 +33,15 @@ def prepare(table: Table, name: str, options: ReadOptions) -> tuple[Table, list[
     else:
         table = whole_images(table)
     if options.labelled is False:
-        rows = [row._replace(label=None) for row in table.rows]
-        table = replace(table, rows=rows, notes=[], why_unlabelled="its labels were not read")
+        rows = [row._replace(label=None, mask=None) for row in table.rows]
+        table = replace(
+            table, rows=rows, notes=[], task=Table.task, why_unlabelled="its labels were not read"
+        )
     paths = dict.fromkeys(row.path for row in table.rows)
     pixel_range = options.pixel_range or measure_pixel_range(paths, options.region)
     table = replace(table, preprocessing=Preprocessing(options.region, pixel_range))
+    if table.task == "segmentation":
+        return with_mask_classes(table, name)
     table, faults = sample_videos(table, options.max_frames)
     return _without_conflicts(_merge_spellings(table)), faults
 

@@ -21,6 +21,7 @@ def summarize(table: Table) -> Summary:
         "layout": table.layout,
         "images": len(table.rows),
         "classes": {name: counts[name] for name in in_order(counts, table.class_order)},
+        **({"pixel_shares": table.pixel_shares} if table.task == "segmentation" else {}),
         "unlabelled": 0 if table.task == "segmentation" else len(table.rows) - counts.total(),
         "left_out": [
             {"path": table.shown(path), "reason": table.shown(reason)}
@@ -36,6 +37,8 @@ def summarize_arrays(domain: Domain) -> Summary:
     summary["images"] = len(domain)
     if domain.labels is None:
         return summary | {"unlabelled": len(domain)}
+    if domain.has_masks:
+        return summary | {"task": "segmentation"}
     if domain.labels.dtype.kind == "f" and not np.isin(domain.labels % 1, 0).all():
         return summary | {"task": "regression"}
     domain = domain.with_classes()
@@ -52,6 +55,11 @@ def describe(name: str, summary: Summary, most_classes: int | None = MOST_CLASSE
         lines.append(f"classes ({len(classes)}): {counted(classes, most_classes)}")
         if summary["unlabelled"]:
             lines.append(f"without a label: {summary['unlabelled']}")
+    if shares := summary.get("pixel_shares"):
+        named = [f"{name} ({share:.1%})" for name, share in shares.items()]
+        lines.append(
+            f"classes ({len(shares)}), by share of the pixels: {examples(named, most_classes)}"
+        )
     if summary["region"]:
         lines.append("cropped to {2}x{3} pixels at {0}, {1}".format(*summary["region"]))
     if summary["pixel_range"]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from kerasda.data.masks import Mask
 from kerasda_runtime import NO_PREPROCESSING, PixelRange, Preprocessing, Region
 
 
@@ -62,6 +63,7 @@ class Row(NamedTuple):
         region: That rectangle in whole pixels inside the image, once it has been cut.
         video: The video that the file was taken from.
         time: The seconds from the start of that video.
+        mask: The class of each of its pixels.
     """
 
     path: Path
@@ -70,6 +72,7 @@ class Row(NamedTuple):
     region: Region | None = None
     video: Path | None = None
     time: float = 0.0
+    mask: Mask | None = None
 
     @property
     def name(self) -> str:
@@ -103,6 +106,9 @@ class Table:
         why_unlabelled: What to say about rows without a label if labels turn out to be needed.
         preprocessing: The region and pixel range that the rows are read with.
         unpacked: The folder that an archive was unpacked into, and the archive's name.
+        legend: The class that a file gives for each value in the masks.
+        colour_legend: The same for each colour, as `0xRRGGBB`.
+        pixel_shares: Each class's share of the masks' pixels, once they have been read.
     """
 
     layout: str
@@ -114,6 +120,9 @@ class Table:
     why_unlabelled: str = "it has no labels"
     preprocessing: Preprocessing = NO_PREPROCESSING
     unpacked: tuple[str, str] | None = None
+    legend: dict[int, str] = field(default_factory=dict)
+    colour_legend: dict[int, str] = field(default_factory=dict)
+    pixel_shares: dict[str, float] = field(default_factory=dict)
 
     @property
     def labels(self) -> set[str]:
@@ -143,6 +152,10 @@ class Table:
 
 def merge(tables: Sequence[Table]) -> Table:
     """Joins the tables of several annotation files that describe one folder."""
+    legend = {number: name for table in tables for number, name in table.legend.items()}
+    if any(not table.legend.items() <= legend.items() for table in tables):
+        raise ValueError("The annotation files number their classes differently: give one of them")
+    tables = [table for table in tables if table.task == "segmentation"] or tables
     return Table(
         "; ".join(dict.fromkeys(table.layout for table in tables)),
         [row for table in tables for row in table.rows],
@@ -150,4 +163,6 @@ def merge(tables: Sequence[Table]) -> Table:
         [note for table in tables for note in table.notes],
         class_order=list(dict.fromkeys(name for table in tables for name in table.class_order)),
         why_unlabelled=tables[0].why_unlabelled,
+        task=tables[0].task,
+        legend=dict(sorted(legend.items())),
     )

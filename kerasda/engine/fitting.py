@@ -45,6 +45,11 @@ class Fit:
         data = {role: opened(each, f"`{role}`", rank) for role, each in data.items()}
         sizes = self._batch_sizes(data, model.default_batch_size)
         domains, validation_data = self._read(model, data, sizes)
+        sizes = self._batch_sizes(data, model.task.default_batch_size or model.default_batch_size)
+        if self.class_weight and model.task.is_dense:
+            raise ValueError(
+                "Segmentation takes no `class_weight`: rare classes count more already"
+            )
         per_epoch = self.steps_per_epoch or max(-(-len(domains[r]) // sizes[r]) for r in domains)
         done = self.initial_epoch * per_epoch
         epochs = self.initial_epoch + math.ceil((self.steps or model.default_steps) / per_epoch)
@@ -52,7 +57,7 @@ class Fit:
 
         callbacks = scoring.listed(self.callbacks, model, self.verbose, per_epoch, epochs)
         scores = monitoring.claim_scores(callbacks.callbacks)
-        if scores and not ("target" in domains and model.task.num_classes):
+        if scores and not ("target" in domains and model.task.name == "classification"):
             raise ValueError(
                 f"`{scores[0]}` can only be monitored for a classifier with a `target`"
             )

@@ -43,7 +43,7 @@ class Batches:
 
 def labelled_columns(model: Trainable, domain: Domain, weights: Any = None) -> Columns:
     domain = with_given_columns(domain, sample_weight=weights)
-    if names := model.task.class_names:
+    if not model.task.is_dense and (names := model.task.class_names):
         domain = domain.scored_against(names)
     columns = {"inputs": model.input_format.arrays(domain), "labels": model.task.labels(domain)}
     if "sample_weight" in domain.columns:

@@ -53,15 +53,26 @@ class Supervision:
         """Returns the compiled loss on every view that has labels, with any regularization."""
         views = [view for view in batch.values() if "labels" in view]
         labels, logits = (ops.concatenate([v[key] for v in views]) for key in ("labels", "logits"))
-        outputs, weights = self.task.outputs(logits), row_weights(views)
+        labels, logits, weights = self.task.as_rows(labels, logits, row_weights(views), training)
+        outputs = self.task.outputs(logits)
         loss = self.model.compute_loss(None, self._for_loss(labels), outputs, weights, training)
         return ops.cast(loss, "float32") * replicas.count()  # Keras divided by it.
 
     def update_metrics(self, view: View) -> None:
         """Scores this replica's share of the rows."""
-        scored = [self._for_metrics(view["labels"]), view["outputs"]]
-        scored += [view["sample_weight"]] if "sample_weight" in view else []
-        self.model.compute_metrics(None, *map(replicas.shard, scored))
+        columns = view["labels"], view["outputs"], view.get("sample_weight")
+        labels, outputs, weights = self.task.as_rows(*columns)
+        scored = [self._for_metrics(labels), outputs, *[weights] * (weights is not None)]
+        scored = list(map(replicas.shard, scored))
+        if not self.task.is_dense:
+            self.model.compute_metrics(None, *scored)
+            return
+        if "sample_weight" not in view:  # Each pixel counts once, whatever its batch.
+            scored[2] = ops.sign(scored[2])
+        # Keras would hide the weights, and so the ignored pixels, from all but `weighted_metrics`.
+        for compiled in self.model.metrics:
+            for metric in getattr(compiled, "metrics", []):
+                metric.update_state(*scored)
 
 
 def row_weights(views: Sequence[View]) -> Tensor:

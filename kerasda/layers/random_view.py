@@ -52,6 +52,8 @@ class RandomView(keras.layers.Layer):
         self.seed_generator = keras.random.SeedGenerator()
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        if isinstance(inputs, dict):
+            raise ValueError("`RandomView` cannot move masks with their images: use `RandomWindow`")
         if not training:
             return inputs
         inputs = ops.cast(inputs, "float32")  # Half precision cannot tell the pixels apart.

@@ -4,10 +4,12 @@ import pkgutil
 
 from kerasda.methods.adabn import AdaBN
 from kerasda.methods.adda import ADDA
+from kerasda.methods.advent import ADVENT
 from kerasda.methods.base import Method
 from kerasda.methods.cdan import CDAN
 from kerasda.methods.conv_m import ConvMDA
 from kerasda.methods.coral import DeepCORAL
+from kerasda.methods.dacs import DACS
 from kerasda.methods.dah import DAH
 from kerasda.methods.dan import DAN
 from kerasda.methods.dann import DANN
@@ -16,6 +18,7 @@ from kerasda.methods.distillation import Distillation
 from kerasda.methods.domain_confusion import DomainConfusion
 from kerasda.methods.drcn import DRCN
 from kerasda.methods.dtn import DTN
+from kerasda.methods.fda import FDA
 from kerasda.methods.jan import JAN
 from kerasda.methods.mcc import MCC
 from kerasda.methods.mcd import MCD
@@ -54,6 +57,9 @@ METHODS: dict[str, type[Method]] = {
     "pixel_da": PixelDA,
     "dtn": DTN,
     "neighbourhood": NeighbourhoodConsistency,
+    "advent": ADVENT,
+    "fda": FDA,
+    "dacs": DACS,
 }
 
 
@@ -74,13 +80,16 @@ def method_named(name: str) -> type[Method]:
 
 __all__ = [
     "ADDA",
+    "ADVENT",
     "CDAN",
+    "DACS",
     "DAH",
     "DAN",
     "DANN",
     "DDC",
     "DRCN",
     "DTN",
+    "FDA",
     "JAN",
     "MCC",
     "MCD",

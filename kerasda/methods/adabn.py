@@ -18,6 +18,7 @@ class AdaBN(Method):
     Arguments are those of `Method`.
     """
 
+    segments = True
     adapts_on = ("source", "target_labelled")
 
     def prepare(self, feed: Feed) -> Feed:

@@ -1,5 +1,6 @@
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import keras
@@ -9,6 +10,7 @@ from keras import ops
 
 from kerasda import backbones, graph, tasks
 from kerasda.account import TrainingAccount
+from kerasda.backbones import decoder
 from kerasda.data import Domain, images
 from kerasda.data.ranges import PIXELS, Range, guess_range
 from kerasda.engine import monitoring, replicas, scoring, seeding, updates
@@ -18,7 +20,7 @@ from kerasda.engine.inputs import InputFormat
 from kerasda.engine.network import Network
 from kerasda.engine.schedule import Schedule
 from kerasda.engine.supervision import Supervision
-from kerasda.layers import RandomView
+from kerasda.layers import RandomView, RandomWindow
 from kerasda.methods import format_1, saving
 from kerasda.selection.scores import MOST_ROWS, Evidence
 from kerasda.tasks.classification import are_probabilities
@@ -41,16 +43,17 @@ class Method(keras.Model):
         num_classes: How many classes there are. Defaults to the number in the source.
         head: A model from features to probabilities or, for regression, to numbers. It replaces
             the default bottleneck and classifier.
-        task: `"classification"` or `"regression"`. Defaults to regression only for a `head` that
-            does not return probabilities.
+        task: `"classification"`, `"regression"` or `"segmentation"`. Defaults to regression for a
+            `head` that does not return probabilities, and to segmentation for a first source that
+            has masks, unless the classes were given. A segmenter's backbone gains a decoder.
         bottleneck_units: The width of the default head.
         dropout: The rate on the features that the default head reads. Defaults to 0.1, or to 0.5
             where it must stand in for augmentation.
         backbone_rate: The backbone's learning rate as a share of the rest's. Defaults to 0.1 for
             a named pretrained backbone and to 1 for any other.
         augmentation: A layer applied to training inputs, or `None`. `"auto"` distorts the images
-            of named backbones that train from scratch. Any augmentation turns off the caching of
-            frozen features.
+            of named backbones that train from scratch or segment. Any augmentation turns off the
+            caching of frozen features.
         warmup: The share of the first `fit` that trains on labelled data alone.
         class_names: The classes in the order of the outputs. Defaults to the source's. Labels
             that are bare numbers, as a `tf.data.Dataset` has them, are positions in this list.
@@ -69,6 +72,8 @@ class Method(keras.Model):
     needs_classes: ClassVar[bool] = False
     needs_images: ClassVar[bool] = False
     needs_masks: ClassVar[bool] = False
+    segments: ClassVar[bool] = False
+    """Whether it works on masks. `adaptation_terms` then gets a row for each of some pixels."""
     default_batch_size: ClassVar[int] = 64
     unsaved_arguments: ClassVar[tuple[str, ...]] = ()
     aligned_layers: Sequence[str] = ()
@@ -103,6 +108,7 @@ class Method(keras.Model):
             raise ValueError(f"`warmup` must be at least 0 and below 1. Received: {warmup}")
         self.task = tasks.create(task, num_classes, class_names, has_head=head is not None)
         self._task_awaits_head = not (task or self.task.num_classes)
+        self._task_is_stated, self._picks_augmentation = bool(task), augmentation == "auto"
         self.seed = replicas.from_chief(random.randrange(2**31)) if seed is None else seed
         with seeding.seeded(self.seed + 1):
             self.backbone = backbones.resolve(backbone, **options)
@@ -125,6 +131,8 @@ class Method(keras.Model):
         self.supervision: Any = None
         self._scorer = scoring.Scorer(self)
         self._file_is_format_1 = False
+        if self.task.is_dense or (self.needs_masks and not task):
+            self._segment()
 
     @property
     def num_classes(self) -> int | None:
@@ -164,7 +172,8 @@ class Method(keras.Model):
     def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
         """Yields objectives by name with their terms. Each is minimized before the code goes on."""
         batch = self.network(batch)
-        adaptation = self.adaptation_terms(batch["source"], batch.get("target", {}))
+        source, target = (self.task.samples(batch.get(role, {})) for role in ("source", "target"))
+        adaptation = self.adaptation_terms(source, target)
         yield "joint", self.task_terms(batch) | adaptation
 
     def target_parts(self) -> tuple[keras.Model, keras.Model]:
@@ -234,11 +243,12 @@ class Method(keras.Model):
         """Returns a copy whose `inputs` are augmented, and whose `plain_inputs` are not."""
         if "inputs" not in view:  # The frozen trunk's outputs are cached.
             return view
-        inputs = view["inputs"]
+        changed = {}
         if self.augmentation is not None:
-            inputs = self.augmentation(ops.cast(inputs, "float32"), training=True)
-            inputs = ops.cast(inputs, "float32")
-        return view | {"inputs": inputs, "plain_inputs": view["inputs"]}
+            in_float = view | {"inputs": ops.cast(view["inputs"], "float32")}
+            changed = self.task.augment(in_float, self.augmentation)
+            changed["inputs"] = ops.cast(changed["inputs"], "float32")
+        return view | changed | {"plain_inputs": view["inputs"]}
 
     def _all_objectives(self) -> Objectives:
         return self.objectives() | ({"warmup": self.network.weights} if self.warms_up else {})
@@ -252,6 +262,7 @@ class Method(keras.Model):
         if self.compiled_with.anneal:
             rate = rate * self.schedule.annealing()
         slow = {id(w) for each in (self.backbone, self.target_parts()[0]) for w in each.weights}
+        slow -= set(map(id, decoder.weights_of(self.backbone)))
         factors = [rate * self.backbone_rate if id(w) in slow else rate for w in weights]
         updates.follow_learning_rate(optimizer, self.optimizer)
         updates.apply_scaled(optimizer, tape.gradient(loss, weights), weights, factors)
@@ -264,17 +275,23 @@ class Method(keras.Model):
                 f"{type(self).__name__} needs images (height, width, 1 or 3), "
                 f"but the inputs have shape {input_shape[1:]}"
             )
+        if self.needs_masks and not self.task.is_dense:
+            raise ValueError(f"{type(self).__name__} is only for segmentation")
         self.built_shape = (None, *input_shape[1:])
         with seeding.seeded(self.seed):
             inputs = keras.Input(input_shape[1:], dtype=graph.input_dtype(self.backbone))
-            shape = self.backbone(inputs).shape
             if self.head is None:
-                self.head = self.new_head(shape)
+                self.task = self.task.for_inputs(input_shape)
+                self._replace("backbone", self.task.new_backbone(self.backbone, inputs))
+                self.head = self.new_head(self.backbone(inputs).shape)
             else:
+                shape = self.backbone(inputs).shape
                 outputs = np.asarray(self.head(keras.random.normal((4, *shape[1:]), seed=0)), "f")
                 if self._task_awaits_head and not are_probabilities(outputs):
                     self.task = tasks.Regression()
-                self.task = self.task.for_head(outputs)
+                elif outputs.ndim == 4 and not self._task_is_stated:
+                    self._segment()
+                self.task = self.task.for_inputs(input_shape).for_head(outputs)
             if self.needs_classes and not self.num_classes:
                 raise ValueError(f"{type(self).__name__} needs a head that returns probabilities")
             self.network = self.new_network(self.backbone, self.head)
@@ -288,15 +305,31 @@ class Method(keras.Model):
         arrays = self.input_format.arrays(domain)
         if self.input_range is None and images.is_image(arrays.shape[1:]):
             self.input_range = PIXELS if isinstance(domain.inputs, list) else guess_range(arrays)
+        if domain.has_masks and self.head is None and not self._task_is_stated:
+            self._segment()
         if self.head is not None and not self.built:
             self.build(arrays.shape)
         if is_source:
             self.task = self.task.for_source(domain)
         elif not self.class_names and (names := getattr(self.head, "class_names", None)):
-            self.task = tasks.Classification(len(names), list(names))
+            self.task = replace(self.task, num_classes=len(names), class_names=list(names))  # type: ignore[call-arg]
         if not self.built:
             self.build(arrays.shape)
         self._connect_target()
+
+    def _segment(self) -> None:
+        """Makes segmentation the task of a model that is not yet built."""
+        if not self.segments:
+            raise ValueError(f"{type(self).__name__} does not work on segmentation")
+        self.task = tasks.Segmentation(self.num_classes, self.class_names)
+        if self._picks_augmentation and backbones.preset_of(self.backbone):
+            self._replace("augmentation", RandomWindow(zoom=0.3, colour=0.2))
+
+    def _replace(self, name: str, part: keras.Layer) -> None:
+        """Keras goes on tracking a part that is only overwritten."""
+        if getattr(self, name) is not part:
+            delattr(self, name)
+            setattr(self, name, part)
 
     def begin_fit(self) -> None:
         """Finds the frozen trunk again, as `trainable` flags may have changed, and gets ready."""

@@ -21,6 +21,8 @@ class DeepCORAL(Method):
         *args, **kwargs: See `Method`.
     """
 
+    segments = True
+
     def __init__(
         self,
         *args: Any,

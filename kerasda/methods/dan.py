@@ -21,6 +21,8 @@ class DAN(Method):
         *args, **kwargs: See `Method`.
     """
 
+    segments = True
+
     def __init__(
         self,
         *args: Any,

@@ -25,6 +25,8 @@ class DANN(Method):
         *args, **kwargs: See `Method`.
     """
 
+    segments = True
+
     def __init__(
         self,
         *args: Any,

@@ -17,6 +17,8 @@ class DDC(Method):
         *args, **kwargs: See `Method`.
     """
 
+    segments = True
+
     def __init__(
         self,
         *args: Any,

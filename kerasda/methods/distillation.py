@@ -47,7 +47,8 @@ class Distillation(Method):
     linear map of the student's.
 
     The teacher is not saved with the student. A trained student that has none learns from labels
-    like any model, and holds to its own earlier answers on any `target`.
+    like any model, and holds to its own earlier answers on any `target`. A segmenter takes the
+    teacher's masks, at its own size, in the target's column `labels`.
 
     Args:
         teacher: Any trained method, or its probabilities `[N, classes]` for the target's inputs in
@@ -67,6 +68,7 @@ class Distillation(Method):
         student.fit(source, target=target)
     """
 
+    segments = True
     needs_classes = True
     requires = ("source",)
     unsaved_arguments = ("teacher", "teacher_features")
@@ -94,6 +96,10 @@ class Distillation(Method):
             self.projection = keras.Sequential([features, *mapping], name="projection")
 
     def with_target_columns(self, target: Domain) -> Domain:
+        if self.task.is_dense:
+            if "labels" not in target.columns:
+                raise ValueError("Distilling a segmenter needs a target with a column of `labels`")
+            return target
         target = self.teacher.answer(target, with_features=bool(self.feature_weight))
         is_taught = "teacher_probabilities" in target.columns
         if not is_taught and not self.account.history:
@@ -114,7 +120,7 @@ class Distillation(Method):
         return replace(target, columns=columns)
 
     def adaptation_terms(self, source: View, target: View) -> Terms:
-        if not target:
+        if "teacher_probabilities" not in target:
             return {}
         imitation = losses.soft_crossentropy(target["teacher_probabilities"], target["logits"])
         terms = {"distillation_loss": self.weight * imitation}

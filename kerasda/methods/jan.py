@@ -19,6 +19,8 @@ class JAN(Method):
         *args, **kwargs: See `Method`.
     """
 
+    segments = True
+
     def __init__(
         self,
         *args: Any,

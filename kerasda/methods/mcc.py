@@ -16,6 +16,7 @@ class MCC(Method):
         *args, **kwargs: See `Method`.
     """
 
+    segments = True
     needs_classes = True
 
     def __init__(

@@ -8,5 +8,6 @@ class SourceOnly(Method):
     it takes as many steps as the method it is compared with. Arguments are those of `Method`.
     """
 
+    segments = True
     requires = ("source",)
     adapts_on = ("source", "target_labelled")

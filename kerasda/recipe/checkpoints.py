@@ -45,6 +45,10 @@ class Checkpoint(keras.callbacks.Callback):
                     )
             self.run = earlier
 
+    def for_stage(self, stage: int) -> "Checkpoint":
+        """Returns a checkpoint for a later `fit` of the same run. This one is for stage 0."""
+        return Checkpoint(self.folder / f"stage-{stage}", {}, []) if stage else self
+
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         backbone = self.model.backbone.name.removeprefix(MODEL_PREFIX)
         self.run["chosen"] = {"backbone": backbone, "image_size": self.model.built_shape[1:3]}

@@ -21,7 +21,7 @@ NEAR_SPELLING = 0.75  # Two names are near if `difflib` matches this share of th
 
 @dataclass(frozen=True)
 class Job:
-    """Holds one run's data. All labels are indices into `names`.
+    """Holds one run's data. All classes of images are indices into `names`.
 
     Attributes:
         source: The labelled images, unless an earlier model stands in for them.
@@ -64,6 +64,8 @@ def read(
     described = read_descriptions(Path(describe)) if isinstance(describe, str | Path) else describe
     if source is not None:
         source = as_domain(source, "`source`", rank=3, labelled=True)
+        if source.has_masks:
+            return _read_masks(source, target, labelled, list(class_names or names))
         source = source.with_classes(list(class_names) if class_names else None)
         source.require_several_classes()
         names += _others(source.class_names, names)
@@ -102,6 +104,15 @@ def without(target: Domain, others: Domain | None) -> np.ndarray:
     """Says which rows of the target are not among the others. If all are, all count."""
     is_kept = ~np.isin(target.keys, others.keys if others else [])
     return is_kept | (not is_kept.any())
+
+
+def _read_masks(source: Domain, target: Any, labelled: Any, names: list[str]) -> Job:
+    names = names or source.mask_classes()
+    if labelled is not None:
+        labelled = as_domain(labelled, "`target_labelled`", 3, labelled=True)
+        labelled.mask_reader(names)
+    target = as_domain(target, "`target`", rank=3, labelled=False).unlabelled()
+    return Job(source, target, labelled, names, {}, [])
 
 
 def _others(names: Sequence[str], known: Sequence[str]) -> list[str]:

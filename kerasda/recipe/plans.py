@@ -1,9 +1,8 @@
 """Chooses the model that `adapt` trains, and the rows that it trains on."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -18,6 +17,7 @@ from kerasda.engine import replicas
 from kerasda.layers import RandomView
 from kerasda.methods import Distillation, Method, NeighbourhoodConsistency, SourceOnly
 from kerasda.recipe import empty_frames
+from kerasda.recipe.checkpoints import Checkpoint
 from kerasda.recipe.splitting import hold_out
 from kerasda.recipe.teacher import Lesson
 
@@ -39,7 +39,7 @@ class Plan:
     """Holds the data and the length of one `fit`."""
 
     source: Domain
-    target: Domain
+    target: Domain | None
     labelled: Domain | None
     steps: int
     batch_size: tuple[int, ...] | None = None
@@ -54,7 +54,12 @@ class Training:
     epochs: int | None
     batch_size: int | None
     verbose: int | str
-    callbacks: Sequence[keras.callbacks.Callback] = ()
+    checkpoint: Checkpoint | None = None
+
+    def for_stage(self, stage: int) -> Self:
+        """Returns the settings for one of several fits, each of which has its planned length."""
+        checkpoint = self.checkpoint and self.checkpoint.for_stage(stage)
+        return replace(self, steps=None, epochs=None, checkpoint=checkpoint)
 
     def run(self, model: Method, plan: Plan, validation: Domain | None) -> None:
         steps = self.steps or plan.steps
@@ -69,7 +74,7 @@ class Training:
             epochs=self.epochs,
             steps=None if self.epochs else steps,
             steps_per_epoch=None if self.epochs else math.ceil(steps / EPOCHS),
-            callbacks=list(self.callbacks),
+            callbacks=[self.checkpoint] if self.checkpoint else [],
             verbose=self.verbose,
         )
         if validation:

@@ -11,7 +11,7 @@ from kerasda.data.classes import UNKNOWN, listed
 from kerasda.data.sampling import some_of_each
 from kerasda.methods import Method, method_named
 from kerasda.recipe import job as jobs
-from kerasda.recipe import memory, plans, routes, students, updating
+from kerasda.recipe import memory, plans, routes, segmentation, students, updating
 from kerasda.recipe.checkpoints import Checkpoint
 from kerasda.recipe.features import FeatureExtractor
 from kerasda.recipe.students import Budget
@@ -41,12 +41,13 @@ def adapt(
     checkpoints: str | Path | None = None,
     verbose: int | str = "auto",
 ) -> Method:
-    """Trains a compact classifier for the target, and makes every choice that is left open.
+    """Trains a compact model for the target, and makes every choice that is left open.
 
     Large frozen teachers label the target, and a small student learns from them. Small, simple
     images such as digits get a network that is adapted from scratch instead. The outputs are the
     source's classes and then `unknown`. No target label is used except `target_labelled`.
-    `model.account` says what was chosen, and whether the model is fit to ship.
+    `model.account` says what was chosen, and whether the model is fit to ship. A source with masks
+    gives a segmenter.
 
     Args:
         source: Labelled images, of any kind that `Method.fit` takes.
@@ -96,16 +97,19 @@ def adapt(
         settings |= {"describe": job.descriptions, "class_names": job.names}
         settings["from_bundle"] = from_bundle and str(from_bundle)
         checkpoint = Checkpoint(Path(checkpoints), settings, job.domains)
-        training = replace(training, callbacks=[checkpoint])
+        training = replace(training, checkpoint=checkpoint)
         if budget and (fitted := checkpoint.run["chosen"]):
             backbone, image_size, budget = fitted["backbone"], fitted["image_size"], None
 
-    model: Method
-    if job.source is not None:
+    options = {"trainable_blocks": trainable_blocks, "weights": folder, "seed": seed}
+    if job.source is not None and job.source.has_masks:
+        network = {"method": method, "backbone": backbone, "image_size": image_size}
+        model = segmentation.choose_model(job, job.source, budget, **network, **options)
+        segmentation.train(model, job, job.source, training, method, teacher, folder)
+    elif job.source is not None:
         from_scratch = plans.learns_from_scratch(job.source, job.target, backbone)
         is_taught = not method and bool(teacher or not from_scratch)
         make: Any = plans.student_model if is_taught else partial(plans.direct_model, job.source)
-        options = {"trainable_blocks": trainable_blocks, "weights": folder, "seed": seed}
         make = partial(method_named(method) if method else make, class_names=job.names, **options)
         candidates = students.candidates(backbone, image_size, from_scratch, is_taught, budget)
         # It is made first, so that wrong settings are found before the teachers' slow pass.

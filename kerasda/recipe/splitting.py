@@ -5,7 +5,7 @@ import numpy as np
 from kerasda.data import Domain
 
 SHARE = 0.1
-MOST_HELD_OUT = 300
+MOST_HELD_OUT, MOST_MASKS_HELD_OUT = 300, 16
 FEWEST_TO_SPLIT = 60  # A smaller target is all needed for training, and could prove little.
 FEWEST_LABELS_TO_SPLIT = 45
 
@@ -26,6 +26,15 @@ def hold_out_labels(labelled: Domain | None) -> tuple[Domain | None, Domain | No
     if labelled is None or len(labelled) < FEWEST_LABELS_TO_SPLIT:
         return labelled, None
     return hold_out(labelled, share=1 / 3)
+
+
+def hold_out_masks(domain: Domain, share: float, fewest: int) -> tuple[Domain, Domain | None]:
+    """Splits off a share of the images, if there are at least the `fewest`."""
+    room = int(np.clip(share * len(domain), 1, MOST_MASKS_HELD_OUT)) * (len(domain) >= fewest)
+    is_held = _whole_groups(domain.groups, np.zeros(len(domain), int), np.array([room]))
+    if not is_held.any():
+        return domain, None
+    return domain.take(np.flatnonzero(~is_held)), domain.take(np.flatnonzero(is_held))
 
 
 def held_out_rows(target: Domain, positions: np.ndarray) -> np.ndarray:

@@ -4,16 +4,19 @@ from collections.abc import Sequence
 
 from kerasda.tasks.classification import Classification
 from kerasda.tasks.regression import Regression
+from kerasda.tasks.segmentation import Segmentation
 
-Task = Classification | Regression
+Task = Classification | Regression | Segmentation
 
 
 def create(
     name: str | None, num_classes: int | None, class_names: Sequence[str] | None, has_head: bool
 ) -> Task:
     """Makes the task that the arguments of `kerasda.methods.Method` describe."""
-    if name not in (None, Classification.name, Regression.name):
-        raise ValueError(f'`task` must be "classification" or "regression". Received: {name!r}')
+    if name not in (None, Classification.name, Regression.name, Segmentation.name):
+        raise ValueError(
+            f'`task` must be "classification", "regression" or "segmentation". Received: {name!r}'
+        )
     if name == Regression.name or (has_head and num_classes == 1):
         return Regression()
     names = None if class_names is None else list(map(str, class_names))
@@ -22,4 +25,4 @@ def create(
         raise ValueError(
             f"`num_classes` must be at least 2, and match any `class_names`. Received: {count}"
         )
-    return Classification(count, names)
+    return (Segmentation if name == Segmentation.name else Classification)(count, names)

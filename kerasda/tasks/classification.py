@@ -8,11 +8,12 @@ import numpy as np
 from keras import layers, ops
 
 from kerasda.data import Domain
+from kerasda.tasks.base import Base
 from kerasda.types import Shape, Tensor
 
 
 @dataclass(frozen=True)
-class Classification:
+class Classification(Base):
     """Gives each input one class. What is not yet known of the classes is `None`."""
 
     name: ClassVar[str] = "classification"

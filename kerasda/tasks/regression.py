@@ -7,11 +7,12 @@ import numpy as np
 from keras import losses, ops
 
 from kerasda.data import Domain
+from kerasda.tasks.base import Base
 from kerasda.types import Shape, Tensor
 
 
 @dataclass(frozen=True)
-class Regression:
+class Regression(Base):
     """Predicts a row of numbers for each input. Its methods match those of `Classification`."""
 
     name: ClassVar[str] = "regression"

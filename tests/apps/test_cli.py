@@ -41,6 +41,7 @@ def folders(tmp_path_factory):
     save_folder(root / "target", shapes(60, 1)[0])
     save_folder(root / "labelled", *shapes(30, 2))
     save_folder(root / "other", *shapes(6, 2), names=["bar", "block", "ring"])
+    save_folder(root / "typos", *shapes(6, 2), names=["bar", "blokc", "pole"])
     save_folder(root / "single", *shapes(6, 2), names=["bar"] * 3)
     (save_folder(root / "broken", shapes(6, 1)[0]) / "bad.jpg").write_text("no image")
     (root / "empty").mkdir()
@@ -56,7 +57,8 @@ def bundle():
     assert device.startswith("Training on ")
     assert output.startswith("source: 90 images, read as class folders\n  classes (3): bar (30), ")
     assert "target: 60 images" in output
-    assert "Next: open" in output
+    assert re.search(r"Expect it to be right on \d+ of 100 new images", output)
+    assert "Next: kerasda" in output
     return Path("bundle")
 
 
@@ -127,7 +129,7 @@ def test_two_workers_share_the_recipe_and_write_one_bundle(needs_weights):
     needs_weights("mobilenet_v3_small")
     command = [KERASDA, *ADAPT, *SHORT[2:], "--teacher", "mobilenet_v3_small", "--max-size-mb", "1"]
     outputs = run_workers(lambda index: [*command, "--out", f"worker-{index}"])
-    assert ["Next: open" in output for output in outputs] == [True, False]
+    assert ["Next: kerasda" in output for output in outputs] == [True, False]
     assert not Path("worker-1").exists()
     scores = json.loads(call("evaluate", "worker-0/model.int8.onnx", "labelled", "--json").stdout)
     assert scores["accuracy"] > 0.9
@@ -151,7 +153,12 @@ def test_the_model_is_chosen_to_fit_a_budget():
         ("--source source --target empty", "empty: no images"),
         ("--source target --target target", "target needs labels.*not in class folders"),
         ("--source single --target target", "single has a single class, 'bar'"),
-        ("--source source --target target --target-labelled other", "other has .*'ring'"),
+        ("--source source --target target --target-labelled typos", "'blokc', .* typo of 'block'"),
+        (
+            "--source source --target target --target-labelled other --method dann",
+            "other has .*'ring'",
+        ),
+        ("--from nowhere --target target", "nowhere is not a bundle"),
         ("--source source --target broken", "bad.jpg: not an image"),
         ("--source source --target target --method dnan", "Unknown method 'dnan'.*dann"),
         ("--source source --target target --backbone vgg", "Unknown backbone 'vgg'"),
@@ -272,7 +279,7 @@ def test_the_image_size_is_a_side_or_a_height_and_a_width(values, size, monkeypa
 )
 def test_resuming_a_finished_run_with_other_arguments_is_refused(change, name, bundle):
     command = [*ADAPT, *SHORT, "--out", bundle, "--resume"]
-    assert "Next: open" in call(*command).stdout
+    assert "Next: kerasda" in call(*command).stdout
     with pytest.raises(ValueError, match=f"finished and had a different .*{name}"):
         call(*command, *change.split())
 

@@ -14,7 +14,7 @@ import tensorflow_datasets as tfds
 from kerasda.methods import METHODS
 from kerasda_export import export
 from tests.apps.test_cli import call
-from tests.shifts import CLASSES, save_folder, shapes
+from tests.shifts import CLASSES, fill_in, save_folder, save_scenes, scenes, shapes
 
 ROOT = Path(__file__).parents[2]
 
@@ -74,18 +74,29 @@ def test_the_manuals_python(page, tmp_path, monkeypatch, needs_weights):
     assert variables["model"].class_names == CLASSES
 
 
-def test_the_manuals_commands(tmp_path, monkeypatch):
+def test_the_manuals_commands(tmp_path, monkeypatch, needs_weights):
+    needs_weights("mobilenet_v2")
     monkeypatch.chdir(tmp_path)
     save_folder(tmp_path / "labelled", *shapes(30, 0))
     save_folder(tmp_path / "camera", shapes(30, 1)[0])
+    save_folder(tmp_path / "new_camera", shapes(30, 3)[0])
     save_folder(tmp_path / "labelled_camera", *shapes(9, 2))
-    pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    for seed, name in enumerate(["day", "dusk", "dusk_masked"]):
+        save_scenes(tmp_path / name, *scenes(3, seed))
+    pages = [
+        ROOT / "README.md",
+        *sorted((ROOT / "docs").glob("*.md"), key=lambda x: x.stem != "guide"),
+    ]
     text = "".join(page.read_text("utf-8") for page in pages)
     lines = dict.fromkeys("".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines())
     assert len(lines) > 4
     for program, *arguments in map(shlex.split, lines):
         if program == "python":
             subprocess.run([sys.executable, *arguments], check=True)
-        else:
-            shortened = ["--steps", "100"] if arguments[0] == "adapt" else []
-            assert call(*arguments, *shortened).exit_code == 0
+            continue
+        shortened = ["--steps", "40"] if arguments[0] in ("adapt", "compare") else []
+        if arguments[0] == "adapt" and "--source" in arguments:
+            shortened += ["--backbone", "digits_cnn"]
+        assert call(*arguments, *shortened).exit_code == 0
+        if arguments[0] == "pick":
+            fill_in(Path(arguments[-1], "labels.csv"), [CLASSES[x] for x in shapes(30, 1)[1]])

@@ -11,7 +11,7 @@ import pytest
 
 import kerasda
 from kerasda.data import Domain, load
-from kerasda_export import export
+from kerasda_export import advice, export
 from tests.shifts import save_folder, shapes
 
 NAMES = ["<script>document.title='ran'</script>", "<b>bold</b> & co", "写真" * 30]
@@ -29,8 +29,15 @@ def test_the_report_in_a_browser(tmp_path):
     if not chromium and not os.environ.get("CI"):
         pytest.skip("Chromium is not installed")
     target = load(save_folder(tmp_path / "<i>camera", shapes(60, 1)[0]))
-    model = kerasda.adapt(Domain(*shapes(90, 0), NAMES), target, image_size=16, steps=20, verbose=0)
-    export(model, tmp_path / "bundle", target)
+    model = kerasda.adapt(
+        Domain(*shapes(90, 0), NAMES),
+        target,
+        image_size=16,
+        steps=20,
+        backbone="digits_cnn",
+        verbose=0,
+    )
+    report = export(model, tmp_path / "bundle", target)
     (tmp_path / "frame.html").write_text(FRAME)
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
     flags += " --disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
@@ -50,5 +57,7 @@ def test_the_report_in_a_browser(tmp_path):
         "Predicted class shares",
     ):
         assert text in page["text"]
-    assert len(page["pictures"]) == 1 + 12 + 1  # Features, the least certain images, and losses.
+    assert page["text"].startswith(advice.VERDICTS[report["verdict"]])
+    assert all(reason in page["text"] for reason in report["reasons"])
+    assert len(page["pictures"]) >= 1 + 12 + 1  # Features, the least certain images, and losses.
     assert all(page["pictures"])

@@ -186,9 +186,7 @@ def test_one_class_in_two_spellings(tmp_path):
 )
 def test_images_beside_masks_are_never_classes(image, mask, tmp_path):
     report = inspect(write(tmp_path, [image, mask]))
-    assert (report["task"], report["images"], report["classes"]) == ("segmentation", 1, {})
-    with pytest.raises(ValueError, match="a segmentation set"):
-        load(tmp_path)
+    assert (report["task"], report["classes"]) == ("segmentation", {})
     assert load(tmp_path, labelled=False).inputs == [tmp_path / image]
 
 

@@ -14,6 +14,7 @@ from kerasda_runtime import Classifier
 from tests.shifts import CLASSES, SHIFTS, accuracy, same_weights, shapes, small_backbone
 
 SOURCE, TARGET = shapes(480, 0), shapes(480, 1, "hazy")
+CLASSIFIERS = [name for name, method in METHODS.items() if not method.needs_masks]
 FEW = tuple(array[:9] for array in TARGET)
 
 
@@ -60,7 +61,7 @@ def adapted(method):
     pytest.fail(f"{method.__name__} beats SourceOnly on no shift")
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", CLASSIFIERS)
 def test_adapts_with_xla_then_saves_and_exports(name, tmp_path):
     model, images = adapted(METHODS[name])
     history = model.history
@@ -89,7 +90,7 @@ def test_adapts_with_xla_then_saves_and_exports(name, tmp_path):
             np.testing.assert_array_equal(saved, restored)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", CLASSIFIERS)
 def test_uses_target_labelled_but_no_other_target_label(name):
     def fit(target_labels, few_labels):
         model = METHODS[name](small_backbone(), 3, bottleneck_units=8, seed=0)

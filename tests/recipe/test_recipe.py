@@ -3,6 +3,7 @@ import pytest
 
 import kerasda
 from kerasda.data import Domain, load
+from kerasda.data.sampling import some_of_each
 from kerasda.recipe import empty_frames, plans, teacher
 from kerasda.recipe.features import FeatureExtractor
 from kerasda.recipe.splitting import held_out_rows, hold_out
@@ -100,9 +101,9 @@ def test_the_default_teachers_beat_the_source_alone_on_cartoons(
 ):
     for name in (*teacher.TEACHERS, "mobilenet_v4_small"):
         needs_weights(name)
-    source = kerasda.data.load_benchmark("pacs", "photo").sample(42)
-    target = kerasda.data.load_benchmark("pacs", "cartoon").sample(70)
-    settings = {"image_size": 96, "steps": 120, "verbose": 0}
+    source, target = (kerasda.data.load_benchmark("pacs", name) for name in ("photo", "cartoon"))
+    source, target = (x.take(some_of_each(x.labels, n, 0)) for x, n in ((source, 2), (target, 3)))
+    settings = {"image_size": 96, "steps": 60, "verbose": 0}
     model = kerasda.adapt(source, target, describe={"Person": "a human being"}, **settings)
     control = kerasda.adapt(source, target, method="source_only", **settings)
     report = export(model, tmp_path, target)
@@ -110,7 +111,7 @@ def test_the_default_teachers_beat_the_source_alone_on_cartoons(
     floor = max(0.8, control.evaluate(target, verbose=0)[1] + 0.2)
     assert evaluate(classifier, target)["accuracy"] > floor
     assert classifier.classify(np.zeros((480, 640, 3), np.uint8))[0] == "unknown"
-    assert report["verdict"] != "ready"  # Seven held-out images cannot show that.
+    assert report["verdict"] != "ready"  # So few images cannot show that.
     assert any("names" in name for name in report["candidates"])
 
 

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import yaml
 
+from kerasda.data.masks import Mask, Outlines
 from kerasda.data.readers.conventions import find_class_names, without_role
 from kerasda.data.readers.locating import Locator
 from kerasda.data.table import Box, LeftOut, Row, Table
@@ -33,8 +34,8 @@ def is_coco(content: Any) -> bool:
     return isinstance(content, dict) and {"images", "annotations", "categories"} <= content.keys()
 
 
-def read_coco(file: Path, content: dict[str, Any], locator: Locator) -> Table:
-    """Reads boxes or, where the annotations have none, the labels of whole images."""
+def read_coco(file: Path, content: dict[str, Any], locator: Locator, crops: bool) -> Table:
+    """Reads outlines unless `crops` are wanted, or else boxes, or the labels of whole images."""
     with well_formed(file, "COCO"):
         names = {each["id"]: each["name"].strip() for each in content["categories"]}
         files = [str(image["file_name"]) for image in content["images"]]
@@ -43,6 +44,8 @@ def read_coco(file: Path, content: dict[str, Any], locator: Locator) -> Table:
     with well_formed(file, "COCO"):
         for annotation in content["annotations"]:
             by_image[annotation["image_id"]].append(annotation)
+        if not crops and any(each.get("segmentation") for each in content["annotations"]):
+            return _read_outlines(content["images"], paths, by_image, names)
         for image, path in zip(content["images"], paths, strict=True):
             size = _size(image.get("width"), image.get("height"))
             if image["id"] not in by_image:
@@ -55,6 +58,27 @@ def read_coco(file: Path, content: dict[str, Any], locator: Locator) -> Table:
                     rows.append(Row(path, names[each["category_id"]], box))
     left_out += [LeftOut(f"{file}, image {key}", "annotated but not listed") for key in by_image]
     return Table("COCO annotations", rows, left_out, class_order=list(names.values()))
+
+
+def _read_outlines(
+    images: list[Any], paths: list[Path], by_image: dict[Any, list[Any]], names: dict[Any, str]
+) -> Table:
+    """Whatever no object covers is the background. Small objects are drawn over large ones."""
+    used = {each["category_id"] for objects in by_image.values() for each in objects}
+    # Roboflow adds a parent category, which no object has, under the id 0.
+    kept = [key for key in names if key or key in used]
+    numbers = {key: number for number, key in enumerate(kept, 1)}
+    rows, left_out = [], []
+    for image, path in zip(images, paths, strict=True):
+        objects = sorted(by_image[image["id"]], key=lambda each: -each.get("area", 0))
+        if not all(each.get("segmentation") for each in objects):
+            left_out.append(LeftOut(str(path), "has an object without an outline"))
+            continue
+        outlines = [(numbers[each["category_id"]], each["segmentation"]) for each in objects]
+        size = int(image["height"]), int(image["width"])
+        rows.append(Row(path, mask=Mask(Outlines(size, outlines), path)))
+    legend = {0: "background"} | {number: names[key] for key, number in numbers.items()}
+    return Table("COCO outlines", rows, left_out, task="segmentation", legend=legend)
 
 
 def read_sidecars(images: list[Path], others: list[Path]) -> tuple[Table, set[Path]] | None:

@@ -1,5 +1,6 @@
 """Finds what the folders that images lie in say about them: classes, splits or masks."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -108,7 +109,7 @@ def find_masks(root: Path, paths: list[Path]) -> set[Path]:
     for parent, candidates in below(names_masks).items():
         stems = {path.stem for path in images.get(parent, [])}
         # A mask's name often adds an ending to its image's, as in `0001_mask.png`.
-        if any({path.stem, path.stem.rpartition("_")[0]} & stems for path in candidates):
+        if any({path.stem, re.sub(r"[_.-][^_.-]*$", "", path.stem)} & stems for path in candidates):
             masks.update(candidates)
         elif stems:
             level = depth + len(parent)

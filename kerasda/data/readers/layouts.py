@@ -11,6 +11,7 @@ from kerasda.data.readers.boxes import read_sidecars
 from kerasda.data.readers.conventions import NAMES_FILES
 from kerasda.data.readers.folders import find_masks, read_class_folders
 from kerasda.data.readers.lists import read_list
+from kerasda.data.readers.segmentation import read_segmentation
 from kerasda.data.readers.sheets import NotAList
 from kerasda.data.table import LeftOut, ReadOptions, Row, Table, merge
 from kerasda_runtime import UNSUPPORTED_SUFFIXES, is_image_or_video, is_video, list_files
@@ -63,21 +64,23 @@ def _read_folder(root: Path, name: str, options: ReadOptions) -> Table:
     table = read_class_folders(root, images)
 
     annotated, used = Table("", []), set[Path]()
-    if options.reads_annotations:
+    if options.reads_annotations and (options.crops or options.label_column or not masks):
         folders_suffice = len(table.labels) > 1 or bool(masks)
         annotated, used = read_sidecars(images, others) or _read_lists(
             images, others, options, folders_suffice
         )
     if annotated.rows and _outranks(annotated, table, options):
         used |= {row.path for row in annotated.rows}
+        used |= {Path(each.path) for each in annotated.left_out if annotated.legend}
         rest = [Row(path) for path in images if path not in used]
         table = replace(annotated, rows=annotated.rows + rest)
         if rest:
             table = replace(table, why_unlabelled=f"{rest[0].path} is not annotated")
+    elif masks and options.reads_annotations:
+        table, used = read_segmentation(images, masks, others)
     elif masks:
         used = masks | {path for path in others if NAMES_FILES.fullmatch(path.name.lower())}
-        layout = f"a segmentation set with {len(masks)} masks"
-        table = Table(layout, [Row(path) for path in images], task="segmentation")
+        table = Table("the images of a segmentation set", [Row(path) for path in images])
     else:
         table = replace(table, left_out=annotated.left_out)
     left_out = [LeftOut(str(path), unread[path]) for path in sorted(unread.keys() - used)]
@@ -125,7 +128,7 @@ def _read_lists(
             faults.append(LeftOut.from_error(file, error))
             used.add(file)
             continue
-        if table.has_boxes or (table.labels and wants_labels):
+        if table.has_boxes or table.legend or (table.labels and wants_labels):
             tables.append(table)
             used.add(file)
     if any(table.class_order for table in tables):

@@ -35,7 +35,7 @@ def read_list(
     if sheets.is_json(file, text):
         content = sheets.parse_json(file, text)
         if boxes.is_coco(content):
-            return boxes.read_coco(file, content, locator)
+            return boxes.read_coco(file, content, locator, options.crops)
         sheet = sheets.from_json(file, content)
     else:
         sheet = sheets.from_delimited(file, text, locator.knows)
