@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from benchmarks.steps import first_batches
 from kerasda import backbones
-from kerasda.layers import RandomView
+from kerasda.layers import RandomView, RandomWindow
 from kerasda.methods import METHODS, Method
 from kerasda.types import Batch, Tensor
 
@@ -20,7 +20,8 @@ BATCH_SIZE = 16
 def lower(method: type[Method], path: Path) -> None:
     keras.utils.set_random_seed(0)
     backbone = backbones.create("digits_cnn", 32, width=0.25)
-    model = method(backbone, 10, bottleneck_units=32, augmentation=RandomView(), seed=0)
+    view = RandomWindow(zoom=0.2) if method.needs_masks else RandomView()
+    model = method(backbone, 10, bottleneck_units=32, augmentation=view, seed=0)
     # With the usual epsilon, Adam would make a full step of a gradient that is only rounding.
     model.compile(keras.optimizers.Adam(epsilon=0.01), jit_compile=True)
     batch = keras.tree.map_structure(lambda x: tf.constant(x[0]), first_batches(model, BATCH_SIZE))

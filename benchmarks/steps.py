@@ -19,7 +19,8 @@ LABELS = np.arange(len(IMAGES)) % 10
 
 def first_batches(model: Method, batch_size: int) -> dict[str, Columns]:
     """Gets a compiled model ready to train, and returns the batches of some steps that adapt."""
-    domains = {"source": Domain(IMAGES, LABELS), "target": Domain(IMAGES)}
+    labels = IMAGES[..., 0] % 10 if model.task.is_dense else LABELS
+    domains = {"source": Domain(IMAGES, labels), "target": Domain(IMAGES)}
     if "target_labelled" in model.requires:
         domains["target_labelled"] = Domain(IMAGES[:30], LABELS[:30])
     model.begin_fit()
@@ -48,7 +49,7 @@ def seconds_an_image(method: type[Method], batch_size: int) -> Callable[[], floa
 def main() -> None:
     baseline, costs = seconds_an_image(SourceOnly, 128), {}
     for name, method in METHODS.items():
-        if method is not SourceOnly:
+        if method is not SourceOnly and not method.needs_masks:
             measure = seconds_an_image(method, 64)
             costs[name] = np.median([measure() / baseline() for _ in range(ROUNDS)])
     bands = {"up to 1.15": (0, 1.15), "1.15 to 1.5": (1.15, 1.5), "more": (1.5, np.inf)}

@@ -383,6 +383,10 @@ class Frame(NamedTuple):
     own_size: Callable[[], Size] | None = None
 
 
+def constant(value: Item) -> Callable[[], Item]:
+    return lambda: value
+
+
 def size_of(image: Decoded) -> Size:
     return image.size[::-1] if isinstance(image, Image.Image) else image.shape[:2]
 
@@ -403,7 +407,7 @@ def frames_of(
         for seconds, image in decode_video(path, every):
             with decoding(path):  # Shrunk at once, as many frames wait for their turn.
                 pixels = to_pixels(image, size, preprocessing=preprocessing)
-            yield Frame(name, pixels.view, seconds, partial(tuple, size_of(image)))
+            yield Frame(name, pixels.view, seconds, constant(size_of(image)))
     except ValueError as error:
         yield Frame(name, partial(fail, error))
 

@@ -7,7 +7,7 @@ import shlex
 import sys
 from functools import cache, partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -316,7 +316,11 @@ def evaluate(
 
     if out and (out.suffix.lower() not in (".html", ".htm") or out.exists()):
         raise ValueError(f"--out must be a new .html file. Received: {out}")
-    options = {"crops": crops, "image_column": image_column, "label_column": label_column}
+    options: dict[str, Any] = {
+        "crops": crops,
+        "image_column": image_column,
+        "label_column": label_column,
+    }
     read = cache(partial(load, labelled_data, skip_unreadable, labelled=True, **options))
     results = []
     for model in models:
@@ -364,10 +368,14 @@ def pick(
     from kerasda_apps.models import preprocessing_of
     from kerasda_export.folder import claim
 
-    options = {"crops": crops, "image_column": image_column, "max_frames": max_frames}
+    options: dict[str, Any] = {
+        "crops": crops,
+        "image_column": image_column,
+        "max_frames": max_frames,
+    }
     with claim(out):
         options |= vars(preprocessing_of(bundle))
-        target = load(data, skip_unreadable, labelled=False, **options)  # type: ignore[arg-type]
+        target = load(data, skip_unreadable, labelled=False, **options)
         picks = kerasda.pick(bundle, target, count, random=random, weights=weights, seed=seed)
         write_picks(picks, out)
     words = ["adapt", "--from", bundle, "--target", data, "--target-labelled", out / LIST_FILE]

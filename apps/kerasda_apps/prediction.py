@@ -1,7 +1,6 @@
 """The work of `kerasda predict`."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -31,11 +30,10 @@ def find_frames(
         else:
             domain = load(location, labelled=False, **vars(preprocessing))
             readers = (row.view for row in domain.pixels(classifier.size))
+            shape = () if preprocessing.region else domain.input_shape
+            own_size = runtime.constant((shape[0], shape[1])) if shape else None
             for name, read in zip(domain.input_names, readers, strict=True):
-                is_whole = domain.input_shape and not preprocessing.region
-                yield Frame(
-                    name, read, None, partial(tuple, domain.input_shape[:2]) if is_whole else None
-                )
+                yield Frame(name, read, own_size=own_size)
 
     return chain.from_iterable(map(frames_at, locations)), any(map(runtime.is_video, paths))
 

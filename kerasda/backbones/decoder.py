@@ -45,7 +45,7 @@ def feature_maps(backbone: keras.Model, pixels: Tensor) -> list[Tensor]:
     size, has_weights = pixels.shape[1:3], False
     for layer, _, _, output in calls:
         has_weights |= bool(getattr(layer, "weights", None))
-        shape = getattr(output, "shape", ())
+        shape: Shape = getattr(output, "shape", ())
         is_map = len(shape) == 4 and 1 < shape[1] <= size[0] and shape[2] <= size[1]
         size = shape[1:3] if is_map else size
         are_tokens = len(shape) == 3 and shape[1] - size[0] * size[1] in (0, 1)

@@ -124,8 +124,8 @@ def _name_values(places: dict[int, Path], table: Table) -> dict[int, str]:
 
 def _name_colours(places: dict[int, Path], table: Table) -> dict[int, str]:
     if table.colour_legend:
-        unnamed = places.keys() - table.colour_legend.keys()
-        if unnamed := [x for x in unnamed if USUAL_COLOURS.get(x) != IGNORED]:
+        others = places.keys() - table.colour_legend.keys()
+        if unnamed := [x for x in others if USUAL_COLOURS.get(x) != IGNORED]:
             raise ValueError(
                 f"{places[min(unnamed)]} has the colour #{min(unnamed):06x}, which the colour "
                 "table does not name. If it comes from antialiasing, draw the masks without that."

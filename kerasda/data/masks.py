@@ -122,7 +122,7 @@ def _decode(file: Image.Image) -> Drawing:
     if is_clear.any() and not colours.any():  # It was painted in black on a clear layer.
         colours = np.where(is_clear, 0, 255 * GREY)
     is_grey = np.array_equal(colours, (colours & 255) * GREY)
-    return Drawing(np.int32(colours & 255 if is_grey else colours), is_colour=not is_grey)
+    return Drawing((colours & 255 if is_grey else colours).astype(np.int32), is_colour=not is_grey)
 
 
 def _packed(channels: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import keras
@@ -312,7 +311,7 @@ class Method(keras.Model):
         if is_source:
             self.task = self.task.for_source(domain)
         elif not self.class_names and (names := getattr(self.head, "class_names", None)):
-            self.task = replace(self.task, num_classes=len(names), class_names=list(names))  # type: ignore[call-arg]
+            self.task = self.task.with_names(list(names))
         if not self.built:
             self.build(arrays.shape)
         self._connect_target()

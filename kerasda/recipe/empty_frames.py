@@ -45,7 +45,7 @@ def spoil(pixels: np.ndarray, kind: str, random: np.random.Generator) -> np.ndar
     colour = random.uniform(0, 255, random.choice([1, 3]))
     if kind == "defocused":
         radius = max(pixels.shape) * np.exp(random.uniform(np.log(0.025), np.log(0.15)))
-        return np.asarray(Image.fromarray(pixels).filter(ImageFilter.GaussianBlur(radius)))
+        return np.asarray(Image.fromarray(pixels).filter(ImageFilter.GaussianBlur(float(radius))))
     if kind == "noisy":
         frame = 64 + colour / 2 + random.uniform(15, 90) * grain
     else:

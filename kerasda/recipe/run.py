@@ -75,7 +75,12 @@ def adapt(
         checkpoints: A folder for progress. The same call goes on from what it holds.
         verbose: As in `keras.Model.fit`.
     """
-    chosen = {"method": method, "backbone": backbone, "teacher": teacher, "image_size": image_size}
+    chosen: dict[str, Any] = {
+        "method": method,
+        "backbone": backbone,
+        "teacher": teacher,
+        "image_size": image_size,
+    }
     chosen["trainable_blocks"] = trainable_blocks
     teachers = [name.strip() for name in teacher.split(",")] if teacher else TEACHERS
     _check_options(chosen, teachers, steps, epochs)
@@ -101,7 +106,11 @@ def adapt(
         if budget and (fitted := checkpoint.run["chosen"]):
             backbone, image_size, budget = fitted["backbone"], fitted["image_size"], None
 
-    options = {"trainable_blocks": trainable_blocks, "weights": folder, "seed": seed}
+    options: dict[str, Any] = {
+        "trainable_blocks": trainable_blocks,
+        "weights": folder,
+        "seed": seed,
+    }
     if job.source is not None and job.source.has_masks:
         network = {"method": method, "backbone": backbone, "image_size": image_size}
         model = segmentation.choose_model(job, job.source, budget, **network, **options)
@@ -119,7 +128,6 @@ def adapt(
             some = job.source.take(np.sort(some_of_each(job.source.required_labels(), each, 0)))
             extractors = {name: FeatureExtractor(name, folder) for name in teachers}
             routes.teach(model, job, some, extractors, training)
-            job = replace(job, source=some)
         else:
             routes.adapt_directly(model, job, job.source, training, method)
     elif earlier:

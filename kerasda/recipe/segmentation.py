@@ -120,7 +120,8 @@ def train(
 def _sizes(source: Domain, target: Domain, names: list[str]) -> list[Size]:
     """Lists sizes in the target's proportions, from the smallest that keeps thin things down."""
     shapes = [target.picture(row, SIDES[-1]).shape[:2] for row in range(min(5, len(target)))]
-    own, sample = np.median(shapes, axis=0), source.sample(16)
+    own: np.ndarray = np.median(shapes, axis=0)
+    sample = source.sample(16)
     truth = [*map(sample.mask_reader(names), range(len(sample)))]
     sizes: list[Size] = []
     for side in SIDES:
@@ -190,7 +191,7 @@ def _vote(
         pairs = zip(_outputs(student, target), teacher.predict(target, "the target"), strict=True)
         for own, other in pairs:
             confusion[:] += overlap.confusion_of([(other.argmax(-1), own.argmax(-1))], count)
-            yield np.uint8((own + weight * other).argmax(axis=-1))[None]
+            yield (own + weight * other).argmax(axis=-1).astype(np.uint8)[None]
 
     votes = stack(joined())
     return votes, [
@@ -242,7 +243,7 @@ def _outputs(model: Method, pixels: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _masks(model: Method, pixels: np.ndarray) -> np.ndarray:
-    return stack(np.uint8(each.argmax(axis=-1))[None] for each in _outputs(model, pixels))
+    return stack(each.argmax(axis=-1).astype(np.uint8)[None] for each in _outputs(model, pixels))
 
 
 def _iou(truth: np.ndarray, predicted: Iterable[np.ndarray], num_classes: int) -> np.ndarray:

@@ -66,7 +66,7 @@ def rehearse(student: Method, earlier: Method, taught: Domain, verbose: int | st
     views = [extract(taught)]
     for _ in range(min(4, AUGMENTED_ROWS // len(taught)) if student.augmentation else 0):
         batches = (student.augment({"inputs": x})["inputs"] for x in slices(pixels, 32))
-        views.append(extract(Domain(stack(np.uint8(batch) for batch in batches))))
+        views.append(extract(Domain(stack(np.asarray(batch, np.uint8) for batch in batches))))
     answers = np.tile(taught.columns["teacher_probabilities"], (len(views), 1))
     head = Distillation(
         feature_backbone(rows.shape[1]),

@@ -1,6 +1,7 @@
 """Labels a target by a vote among simple classifiers on the features of frozen teachers."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import softmax
@@ -11,6 +12,8 @@ from kerasda.selection.prototypes import refit_prototypes, whitening
 NAME_SCALE = 112.0  # SigLIP 2 multiplies cosines by this to get logits.
 NAME_HINT = 0.25  # The prototypes are given this share of those logits.
 LEAST_NAME_SKILL = 0.3
+LEAST_SKILL = 0.5  # A teacher needs this share of the best one's skill on the labelled rows.
+SHIFT_DOUBT = 5.0
 LEAST_SUPPORT = 0.7  # An answer is doubted if a smaller share of the candidates gave it.
 MOST_DOUBTED = 0.4  # If more of the target is in doubt, nothing that was fitted to it may vote.
 VOTE_TEMPERATURE = 0.05  # A candidate whose agreement is this much lower counts e times less.
@@ -66,8 +69,12 @@ def vote(teachers: dict[str, Features], labels: np.ndarray, num_classes: int) ->
     """
     from sklearn.linear_model import LogisticRegression  # It is slow to import.
 
+    refit = partial(refit_prototypes, shift_doubt=SHIFT_DOUBT)
     candidates, spaces, similarities, name_similarities, skill = {}, [], [], None, 0.0
+    skills = {name: _own_skill(x.labelled, labels, num_classes) for name, x in teachers.items()}
     for teacher, features in teachers.items():
+        if skills[teacher] < LEAST_SKILL * max(skills.values()) and features.names is None:
+            continue
         labelled, target = directions(features.labelled), directions(features.target)
         known, rows = map(whitening(labelled, labels, num_classes), (labelled, target))
         spaces.append((known, rows))
@@ -76,7 +83,7 @@ def vote(teachers: dict[str, Features], labels: np.ndarray, num_classes: int) ->
         candidates[f"{teacher}, linear"] = (
             linear.predict_proba(rows) @ np.eye(num_classes)[linear.classes_]
         )
-        belief = refit_prototypes(known, labels, rows, num_classes)
+        belief = refit(known, labels, rows, num_classes)
         candidates[f"{teacher}, prototypes"] = belief
         if features.names is None:
             continue
@@ -86,13 +93,13 @@ def vote(teachers: dict[str, Features], labels: np.ndarray, num_classes: int) ->
             # Some names score higher on everything in the target. The source shows by how much.
             expected = belief.mean(axis=0) @ class_means(on_labelled, labels, num_classes)
             hints = NAME_HINT * NAME_SCALE * (on_target - on_target.mean(axis=0) + expected)
-            hinted = refit_prototypes(known, labels, rows, num_classes, hints)
+            hinted = refit(known, labels, rows, num_classes, hints)
             candidates[f"{teacher}, prototypes and names"] = hinted
             candidates[f"{teacher}, names"] = softmax(NAME_SCALE * on_target, axis=1)
             name_similarities = on_target
     known, rows = (np.hstack(each) / len(spaces) ** 0.5 for each in zip(*spaces, strict=True))
     if len(spaces) > 1:
-        candidates["all teachers, prototypes"] = refit_prototypes(known, labels, rows, num_classes)
+        candidates["all teachers, prototypes"] = refit(known, labels, rows, num_classes)
 
     def result(voters: dict[str, np.ndarray]) -> Vote:
         choices = np.array([each.argmax(axis=1) for each in voters.values()])
@@ -105,6 +112,13 @@ def vote(teachers: dict[str, Features], labels: np.ndarray, num_classes: int) ->
         return everyone
     # Prototypes then follow clusters that are not classes, and all make the same mistakes.
     return result({name: each for name, each in candidates.items() if "prototypes" not in name})
+
+
+def _own_skill(rows: np.ndarray, labels: np.ndarray, num_classes: int) -> float:
+    """Scores the class of each row's nearest neighbour."""
+    points = directions(rows - rows.mean(axis=0))
+    nearest = (points @ points.T - 2 * np.eye(len(rows), dtype=np.float32)).argmax(axis=1)
+    return _skill(labels[nearest], labels, num_classes)
 
 
 def _skill(predicted: np.ndarray, labels: np.ndarray, num_classes: int) -> float:

@@ -40,7 +40,7 @@ def corrected(vote: Vote, rows: np.ndarray, labels: np.ndarray) -> Vote:
             share * k @ pull for share, k, pull in zip(shares, kernels, pulls, strict=True)
         )
         belief = np.maximum(prior + change, 0) ** 2 + 1e-9  # Interpolation leaves it too flat.
-        candidates[name] = np.float32(belief / belief.sum(axis=1, keepdims=True))
+        candidates[name] = (belief / belief.sum(axis=1, keepdims=True)).astype(np.float32)
         candidates[name][rows] = one_hot[labels]
         errors.append(shares @ losses)
     weights = softmax(-np.array(errors) / TRUST + np.log(len(priors)) * np.eye(len(priors))[0])

@@ -13,7 +13,6 @@ ROUNDS = 10
 MOST_AT_ONCE = 16384
 SOURCE_VOTES = 10.0  # The source's prototype of a class counts as this many target inputs.
 PRIOR_VOTES = 10.0  # Each class's count starts here, so that a small target stays near even shares.
-SHIFT_DOUBT = 5.0  # A target of this many inputs is believed for half of the shift that it shows.
 SHRINKAGE = 3.0  # This many mean eigenvalues are added to the within-class covariance.
 
 
@@ -55,12 +54,14 @@ def refit_prototypes(
     target: np.ndarray,
     num_classes: int,
     hints: np.ndarray | float = 0.0,
+    shift_doubt: float = 0.0,
 ) -> np.ndarray:
     """Returns class probabilities for the target by expectation-maximization on unit vectors.
 
     The mixture has one direction a class. Each round estimates the shift that all classes share,
     each class's own direction and each class's share of the target, so a class that the target
-    lacks fades rather than taking inputs from the others. Any `hints` are added to the logits.
+    lacks fades rather than taking inputs from the others. Any `hints` are added to the logits. A
+    target of `shift_doubt` inputs is believed for half of the shift that it shows.
     """
     anchors = class_means(source, labels, num_classes)
     hints = hints + np.where(np.bincount(labels, minlength=num_classes), 0, -np.inf)
@@ -68,7 +69,7 @@ def refit_prototypes(
     for _ in range(ROUNDS):
         sizes = belief.sum(axis=0)
         moved = directions(
-            target - (target.sum(axis=0) - sizes @ anchors) / (len(target) + SHIFT_DOUBT)
+            target - (target.sum(axis=0) - sizes @ anchors) / (len(target) + shift_doubt)
         )
         sums = belief.T @ moved + SOURCE_VOTES * anchors
         # Each input is left out of the prototypes that judge it, or it would confirm itself.

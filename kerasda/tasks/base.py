@@ -12,6 +12,9 @@ class Base:
     """Whether there is an answer for each pixel."""
     default_batch_size: ClassVar[int | None] = None
 
+    def with_names(self, class_names: list[str]) -> Self:
+        return self
+
     def for_inputs(self, shape: Shape) -> Self:
         return self
 

@@ -37,6 +37,9 @@ class Classification(Base):
             raise ValueError(f"The model has {count} classes, but {source.name} has {len(names)}")
         return replace(self, num_classes=count, class_names=names)
 
+    def with_names(self, class_names: list[str]) -> Self:
+        return replace(self, num_classes=len(class_names), class_names=class_names)
+
     def for_head(self, outputs: np.ndarray) -> Self:
         """Returns the task of a head with these outputs, which must be probabilities."""
         if not are_probabilities(outputs) or self.num_classes not in (None, outputs.shape[-1]):

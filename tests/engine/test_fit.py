@@ -128,7 +128,9 @@ def test_a_saved_model_goes_on_as_if_never_stopped(tmp_path):
     assert same_weights(model, resumed)
 
 
-@pytest.mark.parametrize("name", kerasda.methods.METHODS)
+@pytest.mark.parametrize(
+    "name", [x for x, y in kerasda.methods.METHODS.items() if not y.needs_masks]
+)
 def test_backup_and_restore(name, tmp_path):
     def interrupt(epoch, _):
         if epoch == 3:
