@@ -23,7 +23,7 @@ from PIL import Image
 import kerasda
 from benchmarks import browser
 from benchmarks.peers import with_mediapipe
-from benchmarks.records import PAGE, Records, write_table
+from benchmarks.records import COMMIT, PAGE, Records, write_table
 from benchmarks.tasks import domains_of
 from kerasda.recipe.features import cache_folder
 from kerasda_export import export, profiles
@@ -127,14 +127,13 @@ def main() -> None:
         write_bundle(folder, arguments.model)
         records.path.write_text("")
         return
-    commit = subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], text=True).strip()
     for runtime, name, measure in runs(folder, arguments.python):
         if not records.find(runtime=runtime, file=name):
             labels, latency = measure()
             same = int(np.sum(labels == np.load(folder / "labels.npy")))
             size = (folder / name).stat().st_size
             records.add(
-                runtime=runtime, file=name, bytes=size, same=same, ms=latency, commit=commit
+                runtime=runtime, file=name, bytes=size, same=same, ms=latency, commit=COMMIT
             )
     rows = [
         [

@@ -4,7 +4,6 @@ Runs whatever `results/recipe.jsonl` lacks, then writes its tables in `docs/reci
 """
 
 import argparse
-import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +14,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 import kerasda
-from benchmarks.records import PAGE, Records, write_table
+from benchmarks.records import COMMIT, PAGE, Records, write_table
 from benchmarks.tasks import RECIPE_SUITES, recipe_domains
 from kerasda.data import Domain, load_benchmark
 from kerasda.data.domain import fingerprint
@@ -26,7 +25,6 @@ from kerasda_export import export
 from kerasda_runtime import Classifier
 
 CONTROLS = Path(__file__).parent / "cache"
-COMMIT = subprocess.getoutput("git rev-parse --short HEAD")
 RESULTS_PAGE = PAGE.with_name("recipe-results.md")
 
 

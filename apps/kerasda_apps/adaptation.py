@@ -88,6 +88,7 @@ def adapt_and_export(
             )
         # Every worker must take part in saving, which reads the metrics of all.
         saved = (work if is_chief else scratch_folder()) / "model.keras"
+        saved.parent.mkdir(exist_ok=True)
         model.save(saved)
         if not is_chief:
             return None

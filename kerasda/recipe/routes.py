@@ -82,7 +82,7 @@ def update(
         rows = np.zeros((0, student.network.shapes["features"][-1]), np.float32)
         own = Examples({OWN: rows}, np.zeros(0, int))
     else:
-        own = updating.rehearse(student, earlier, taught, training.verbose)
+        own = updating.rehearse(student, earlier, taught, training)
     _conclude(student, job, footage, lesson, own)
     updating.describe_update(student, earlier, lesson, before, answers_of(student))
 

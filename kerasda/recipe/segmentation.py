@@ -88,7 +88,7 @@ def train(
         steps = training.epochs * math.ceil(len(source) / (training.batch_size or 8))
 
     def run(stage: int, share: float, labelled_rows: Domain, rows: Domain | None) -> None:
-        sizes = (8 if rows is None else 4, 4, 2)
+        sizes = (4 if rows and "target" in model.adapts_on else 8, 4, 2)
         plan = Plan(labelled_rows, rows, labelled, math.ceil(share * steps), sizes)
         training.for_stage(stage).run(model, plan, None)
 

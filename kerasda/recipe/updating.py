@@ -1,7 +1,7 @@
 """Makes a student of a model that was shipped, and says what the update has changed."""
 
 from collections import Counter
-from typing import Any
+from dataclasses import replace
 
 import keras
 import numpy as np
@@ -17,7 +17,7 @@ from kerasda.recipe.teacher import Examples, Lesson
 
 FEWEST_TO_RELEARN = 5  # The backbone learns only if every class has this many sure images.
 REHEARSED_A_CLASS, MOST_REHEARSED = 200, 20_000
-REHEARSAL_STEPS, REHEARSAL_RATE = 600, 1e-3
+REHEARSAL_STEPS, REHEARSAL_RATE, REHEARSAL_BATCH = 600, 1e-3, (64, 32)
 AUGMENTED_ROWS = 2000
 SAME_CAMERA = 0.2  # Two samples of one camera drift apart by less than this.
 
@@ -55,7 +55,9 @@ def shows_every_class(earlier: Method, lesson: Lesson) -> bool:
     return bool(counts.min() >= max(FEWEST_TO_RELEARN, counts.mean() / 10))
 
 
-def rehearse(student: Method, earlier: Method, taught: Domain, verbose: int | str) -> Examples:
+def rehearse(
+    student: Method, earlier: Method, taught: Domain, training: plans.Training
+) -> Examples:
     """Trains the head alone, on the footage and on features drawn from each class's statistics.
 
     Returns those drawn features, which still hold for the unchanged backbone.
@@ -76,9 +78,9 @@ def rehearse(student: Method, earlier: Method, taught: Domain, verbose: int | st
         seed=student.seed,
     )
     head.compile(keras.optimizers.Adam(REHEARSAL_RATE), anneal=True)
-    length: dict[str, Any] = {"steps": REHEARSAL_STEPS, "steps_per_epoch": REHEARSAL_STEPS // 4}
-    source = Domain(rows, labels, student.class_names)
-    head.fit(source, target=np.concatenate(views), batch_size=(64, 32), verbose=verbose, **length)
+    source, target = Domain(rows, labels, student.class_names), Domain(np.concatenate(views))
+    plan = plans.Plan(source, target, None, REHEARSAL_STEPS, REHEARSAL_BATCH)
+    replace(training, checkpoint=None).run(head, plan, None)
     student.account.history = head.account.history
     student.account.choices.append(
         "The footage lacks some classes, so the backbone stays as it was. The head learns from the "

@@ -103,6 +103,7 @@ def test_images_that_were_trained_on_are_scored_apart_under_any_name():
         Path("mixed"), np.r_[shapes(12, 9)[0], images[:30]], np.r_[shapes(12, 9)[1], labels[:30]]
     )
     save_folder(Path("mixed/ring"), rings(5, 2))
+    min(Path("mixed/bar").iterdir()).rename("mixed/pole/mislabelled.png")
     result = scores("bundle/model.int8.tflite", "mixed")
     assert (result["images"], result["trained_on"]["images"]) == (17, 30)
     known, recall = result["known_accuracy"], result["unknown_recall"]
