@@ -2,6 +2,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
+from keras import ops
 
 from kerasda import losses
 from kerasda.methods import parts
@@ -17,20 +18,30 @@ class MCD(Method):
     `task + weight * d`. The paper updates the encoder for the task and for `d` in separate
     passes; ours share one. The model predicts with the first classifier.
 
+    Both also minimize `balance_weight * -mean_k log(mean p_k)` on the target, as in the authors'
+    code. Without it, the classifiers can agree by giving the whole target one class.
+
     Args:
         rival: The second classifier: a model from the bottleneck to class logits.
         weight: The factor on the discrepancy.
+        balance_weight: The factor on that last term.
         *args, **kwargs: See `Method`.
     """
 
     needs_classes = True
 
     def __init__(
-        self, *args: Any, rival: keras.Model | None = None, weight: float = 0.3, **kwargs: Any
+        self,
+        *args: Any,
+        rival: keras.Model | None = None,
+        weight: float = 0.3,
+        balance_weight: float = 0.01,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         self.rival: keras.Model = rival
         self.weight = weight
+        self.balance_weight = balance_weight
 
     def build_parts(self, shapes: dict[str, Shape]) -> None:
         self.rival = self.rival or parts.perceptron(shapes["logits"][-1], (256,), "rival")
@@ -45,14 +56,14 @@ class MCD(Method):
     def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
         batch = self.network(batch)
         self.supervision.update_metrics(batch["source"])
-        task, discrepancy = self._compare(batch)
-        yield "classifiers", {"task_loss": task, "discrepancy_loss": -discrepancy}
+        terms, discrepancy = self._compare(batch)
+        yield "classifiers", terms | {"discrepancy_loss": -discrepancy}
 
-        task, discrepancy = self._compare(batch)
-        yield "encoder", {"task_loss": task, "discrepancy_loss": discrepancy}
+        terms, discrepancy = self._compare(batch)
+        yield "encoder", terms | {"discrepancy_loss": discrepancy}
 
-    def _compare(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Returns both classifiers' task loss and weighted discrepancy, as they are now."""
+    def _compare(self, batch: Batch) -> tuple[Terms, Tensor]:
+        """Returns the terms that both objectives share, and the weighted discrepancy."""
         bottlenecks = [view["bottleneck"] for view in batch.values()]
         first, second = (
             {
@@ -62,6 +73,9 @@ class MCD(Method):
             for each in (self.network.classify, self.rival)
         )
         task = self.supervision.loss(first) + self.supervision.loss(second)
-        gap = losses.classifier_discrepancy(first["target"]["outputs"], second["target"]["outputs"])
+        outputs = first["target"]["outputs"], second["target"]["outputs"]
+        imbalance = sum(-ops.mean(ops.log(ops.mean(each, axis=0) + 1e-6)) for each in outputs)
+        terms = {"task_loss": task, "balance_loss": self.balance_weight * imbalance}
+        gap = losses.classifier_discrepancy(*outputs)
         # Times the class count, or the mean over classes would fade as they grow in number.
-        return task, self.weight * self.schedule.ramp() * self.num_classes * gap
+        return terms, self.weight * self.schedule.ramp() * self.num_classes * gap

@@ -54,6 +54,8 @@ def test_every_methods_parts_open_and_train_on_as_they_did(name, saved, tmp_path
     np.testing.assert_allclose(model(TARGET[:4]), outputs[f"{name} saved"], atol=1e-5)
     model.save(tmp_path / "again.keras")
     model = keras.saving.load_model(tmp_path / "again.keras")
+    if name == "mcd":
+        model.balance_weight = 0  # Version 0.1.0 lacked that term.
     answers = {
         "teacher_probabilities": np.eye(3, dtype="f")[TARGET_LABELS],
         "teacher_features": np.float32(TARGET.reshape(24, -1)[:, :5]),
