@@ -99,7 +99,9 @@ def test_mcd_moves_classifiers_apart_and_the_encoder_against_them():
         rival = [tf.nn.softmax(model.rival(model.backbone(x))) for x in (X, TARGET)]
         rival_task = tf.reduce_mean(keras.losses.sparse_categorical_crossentropy(Y, rival[0]))
         gap = tf.reduce_mean(tf.reduce_sum(tf.abs(model(TARGET) - rival[1]), 1))
-        return task(model) + rival_task + sign * 0.7 * RAMP * gap
+        shares = [tf.reduce_mean(each, 0) + 1e-6 for each in (model(TARGET), rival[1])]
+        imbalance = -0.01 * sum(tf.reduce_mean(tf.math.log(each)) for each in shares)
+        return task(model) + rival_task + imbalance + sign * 0.7 * RAMP * gap
 
     def by_hand():
         descend(lambda: loss(-1), model.head, model.rival)
