@@ -1,10 +1,10 @@
 """The default recipe's int8 TFLite file, on images that the run never saw. Needs `KERASDA_DATA`.
 
-Runs whatever `results/recipe.jsonl` lacks, then writes its tables in `docs/recipe-results.md`.
+Runs whatever `results/recipe.jsonl` lacks, then writes its tables in `docs/recipe.md`.
 """
 
 import argparse
-import tempfile
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,18 +14,18 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 import kerasda
+from benchmarks.peers import stock_converters
 from benchmarks.records import COMMIT, PAGE, Records, write_table
 from benchmarks.tasks import RECIPE_SUITES, recipe_domains
 from kerasda.data import Domain, load_benchmark
 from kerasda.data.domain import fingerprint
 from kerasda.recipe import teacher
-from kerasda.recipe.features import FeatureExtractor
+from kerasda.recipe.features import FeatureExtractor, cache_folder
 from kerasda.recipe.splitting import hold_out
 from kerasda_export import export
 from kerasda_runtime import Classifier
 
-CONTROLS = Path(__file__).parent / "cache"
-RESULTS_PAGE = PAGE.with_name("recipe-results.md")
+RESULTS_PAGE = PAGE.with_name("recipe.md")
 
 
 def percent(is_true: Any) -> float:
@@ -41,20 +41,30 @@ def accuracy(predicted: np.ndarray, labels: np.ndarray, unknown: int) -> float:
     return percent(2 * known * recall / (known + recall))
 
 
-def run_student(source: Domain, target: Domain, unseen: Domain) -> dict[str, Any]:
-    model = kerasda.adapt(source, target, verbose=0)
-    names = model.class_names or []
-    with tempfile.TemporaryDirectory() as folder:
-        files = export(model, folder, target)["files"]
-        classifier = Classifier(Path(folder, "model.int8.tflite"), threads=1)
-        adapted = target.sample(1000)
-        on_adapted, on_unseen = (
-            classifier.predict(each.pixels(classifier.size)) for each in (adapted, unseen)
-        )
-        rejected = {
-            kind: percent(classifier.predict(frames).argmax(axis=1) == len(names) - 1)
-            for kind, frames in foreign_frames(unseen, classifier.size).items()
-        }
+def bundle_of(task: str) -> Path:
+    """Runs the recipe on a task, unless its bundle is in the cache. Delete that after a change."""
+    folder = cache_folder() / "benchmark" / f"recipe on {task}"
+    if not folder.exists():
+        source, target, _ = recipe_domains(task)
+        export(kerasda.adapt(source, target, verbose=0), folder, target)
+    return folder
+
+
+def run_student(task: str) -> dict[str, Any]:
+    _, target, unseen = recipe_domains(task)
+    path = bundle_of(task) / "model.int8.tflite"
+    classifier, report = (
+        Classifier(path, threads=1),
+        json.loads(path.with_name("report.json").read_text()),
+    )
+    names, adapted = classifier.class_names, target.sample(1000)
+    on_adapted, on_unseen = (
+        classifier.predict(x.pixels(classifier.size)) for x in (adapted, unseen)
+    )
+    rejected = {
+        kind: percent(classifier.predict(frames).argmax(axis=1) == len(names) - 1)
+        for kind, frames in foreign_frames(unseen, classifier.size).items()
+    }
     truth, labels = (each.scored_against(names).required_labels() for each in (adapted, unseen))
     return {
         "adapted": accuracy(on_adapted.argmax(axis=1), truth, len(names) - 1),
@@ -63,26 +73,29 @@ def run_student(source: Domain, target: Domain, unseen: Domain) -> dict[str, Any
         "never unknown": percent(on_unseen[:, :-1].argmax(axis=1) == labels),
         "images": len(unseen),
         "calibration error": calibration_error(on_unseen, labels),
-        "verdict": model.account.verdict,
-        "estimate": model.account.estimated_accuracy,
+        "verdict": report["verdict"],
+        "estimate": report["estimated_accuracy"],
         "rejected": rejected,
-        "megabytes": files["model.int8.tflite"]["size_bytes"] / 1e6,
+        "megabytes": path.stat().st_size / 1e6,
     }
 
 
-def run_control(source: Domain, target: Domain, unseen: Domain) -> dict[str, Any]:
+def run_control(task: str) -> dict[str, Any]:
     """Runs the recipe with the source as its own target. Tasks with one source share the model."""
-    path = CONTROLS / f"{COMMIT}-{fingerprint([source])[:12]}.keras"
+    source, _, unseen = recipe_domains(task)
+    path = cache_folder() / "benchmark" / f"control {fingerprint([source])[:12]}.keras"
     if not path.exists():
-        CONTROLS.mkdir(exist_ok=True)
-        kerasda.adapt(source, teacher.sample_of(source.with_classes()), verbose=0).save(path)
+        path.parent.mkdir(exist_ok=True)
+        stand_in = teacher.sample_of(hold_out(source.with_classes())[0])
+        kerasda.adapt(source, stand_in, verbose=0).save(path)
     model = keras.saving.load_model(path)
     labels = unseen.scored_against(model.class_names).required_labels()
     predicted = model.predict(unseen, verbose=0).argmax(axis=1)
     return {"unseen": accuracy(predicted, labels, model.num_classes - 1)}
 
 
-def run_teachers(source: Domain, target: Domain, unseen: Domain) -> dict[str, Any]:
+def run_teachers(task: str) -> dict[str, Any]:
+    source, target, _ = recipe_domains(task)
     source = source.with_classes()
     names = [*(source.class_names or []), "unknown"]
     teachers = {name: FeatureExtractor(name) for name in teacher.TEACHERS}
@@ -116,7 +129,7 @@ def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float:
     return round(float(np.abs(np.bincount(bins, gaps)).sum() / len(labels)), 3)
 
 
-PARTS: dict[str, Callable[[Domain, Domain, Domain], dict[str, Any]]] = {
+PARTS: dict[str, Callable[[str], dict[str, Any]]] = {
     "teachers": run_teachers,
     "student": run_student,
     "control": run_control,
@@ -132,19 +145,20 @@ COLUMNS = {
 
 def write_tables(records: Records) -> None:
     found = {(row["task"], row["part"]): row["results"] for row in records.find()}
+    rows = []
     for suite, tasks in RECIPE_SUITES.items():
-        columns = {
-            heading: [found.get((task, part), {}).get(key, np.nan) for task in tasks]
-            for heading, (part, key) in COLUMNS.items()
+        table = {
+            task: [found.get((task, part), {}).get(key, np.nan) for part, key in COLUMNS.values()]
+            for task in tasks
         }
-        columns = {heading: x for heading, x in columns.items() if not np.isnan(x).all()}
-        rows = dict(zip(tasks, np.transpose([*columns.values()]), strict=False))
-        if suite in ("office31", "open", "universal") and rows:
-            rows["**mean**"] = np.mean([*rows.values()], axis=0)
-        cells = [
-            [task, *(f"{x:.1f}".replace("nan", "") for x in row)] for task, row in rows.items()
+        if suite in ("office31", "open", "universal"):
+            table[f"**mean of {suite}**"] = np.mean([*table.values()], axis=0)
+        rows += [
+            [task, *(f"{x:.1f}".replace("nan", "") for x in row)]
+            for task, row in table.items()
+            if not np.isnan(row).all()
         ]
-        write_table(f"recipe {suite}", ["task", *columns], cells, RESULTS_PAGE)
+    write_table("recipe", ["task", *COLUMNS], rows, RESULTS_PAGE)
     students = {task: results for (task, part), results in found.items() if part == "student"}
     header = ["task", "unseen images", "accuracy", "never unknown", "estimate", "verdict", "ECE"]
     verdicts = [
@@ -167,14 +181,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="*", help="default: all")
     parser.add_argument("--parts", nargs="*", choices=list(PARTS), default=list(PARTS))
+    parser.add_argument("--latency", action="store_true", help="time A→W's file, and stop")
     arguments = parser.parse_args()
+    if arguments.latency:
+        rival = keras.applications.MobileNetV2(weights=None)
+        times = stock_converters.beside(bundle_of("A→W") / "model.int8.tflite", rival)
+        print("{:.2f} ms, and {:.2f} ms for MobileNetV2".format(*times))
+        return
     records = Records("recipe")
     every_task = [task for tasks in RECIPE_SUITES.values() for task in tasks]
     for task in every_task if arguments.tasks is None else arguments.tasks:
         for part in arguments.parts:
             is_pointless = part == "teachers" and task in RECIPE_SUITES["digits"]
             if not is_pointless and not records.find(task=task, part=part):
-                results = PARTS[part](*recipe_domains(task))
+                results = PARTS[part](task)
                 records.add(task=task, part=part, commit=COMMIT, results=results)
                 keras.backend.clear_session()
     write_tables(records)

@@ -67,7 +67,7 @@ def recipe_domains(name: str) -> tuple[Domain, Domain, Domain]:
     if kind.endswith(" images"):
         unseen, rest = split(domains_of("office31", task)[1], 0.2)
         return source, rest.sample(int(kind.split()[0])), unseen
-    unseen, adapted = split(target, 0.2)
+    unseen, adapted = split(target, 0.4 if ELSEWHERE.get(task) == "white_cells" else 0.2)
     return source, adapted, unseen
 
 
@@ -88,6 +88,11 @@ def hard_target(name: str) -> tuple[Domain, Domain]:
         members = [np.flatnonzero(source.labels == label) for label in range(31)]
         kept_rows = [rows[: 2 if label % 2 else 100] for label, rows in enumerate(members)]
         return source.take(np.concatenate(kept_rows)), target
+    if kind == "less a class":
+        source, target = (
+            x.take(np.flatnonzero(x.required_labels() < 30)) for x in (source, target)
+        )
+        return replace(source, class_names=(source.class_names or [])[:30]), target
     if kind in ("open", "universal"):
         # Ten classes are shared, the next ten are the source's, and the rest are strangers.
         count, labels = 10 if kind == "open" else 20, target.required_labels()
