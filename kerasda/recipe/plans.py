@@ -25,6 +25,7 @@ LARGEST_SMALL_SIDE = 64
 LEAST_ACCURACY_FROM_SCRATCH = 0.93
 DIRECT_STEPS = 2500
 STUDENT_BATCH = (8, 24)
+STUDENT_UNITS = 96  # A wider head would take the default int8 file past 3 MB.
 STUDENT_PASSES = 8  # The student sees each target image this often, within the limits below.
 FEWEST_STEPS, MOST_STEPS = 400, 3000
 FEWEST_TAUGHT = 600  # A smaller target is filled up from the source, or it is learned by heart.
@@ -140,7 +141,7 @@ def student_model(backbone: str | keras.Model, **options: Any) -> Distillation:
     name = backbone if isinstance(backbone, str) else backbone.name.removeprefix(MODEL_PREFIX)
     preset = backbones.preset_named(name)
     is_tuned = preset.compact and preset.published
-    options = {"dropout": 0.2, "bottleneck_units": 128, "augmentation": None} | options
+    options = {"dropout": 0.2, "bottleneck_units": STUDENT_UNITS, "augmentation": None} | options
     if preset.compact:
         options["augmentation"] = RandomView(zoom=0.25, shift=0.1, colour=0.2)
     if is_tuned:

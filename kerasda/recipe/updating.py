@@ -15,7 +15,7 @@ from kerasda.recipe import memory, plans
 from kerasda.recipe.features import OWN, OwnFeatures, feature_backbone
 from kerasda.recipe.teacher import Examples, Lesson
 
-FEWEST_TO_RELEARN = 5  # The backbone learns only if every class has this many sure images.
+FEWEST_TO_RELEARN = 5  # The backbone learns only if every class has this many images.
 REHEARSED_A_CLASS, MOST_REHEARSED = 200, 20_000
 REHEARSAL_STEPS, REHEARSAL_RATE, REHEARSAL_BATCH = 600, 1e-3, (64, 32)
 AUGMENTED_ROWS = 2000
@@ -51,7 +51,7 @@ def student_of(earlier: Method, names: list[str], seed: int) -> Distillation:
 def shows_every_class(earlier: Method, lesson: Lesson) -> bool:
     """Says whether the backbone may learn. It would forget a class that it no longer saw."""
     known = sum(name != UNKNOWN for name in earlier.class_names or [])
-    counts = np.bincount(lesson.answers[~lesson.vote.is_doubted], minlength=known)[:known]
+    counts = np.bincount(lesson.answers, minlength=known)[:known]
     return bool(counts.min() >= max(FEWEST_TO_RELEARN, counts.mean() / 10))
 
 
