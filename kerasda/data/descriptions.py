@@ -34,7 +34,7 @@ def read_descriptions(file: Path) -> dict[str, str]:
             break
     descriptions: dict[str, str] = {}
     for line, (name, *parts) in rows:
-        words = f"{delimiter} ".join(filter(None, parts))
+        words = " ".join(f"{delimiter} ".join(filter(None, parts)).split())
         if not name or not parts or descriptions.setdefault(name, words) != words:
             raise ValueError(f"{file}, line {line}: expected `name,description`, once a class")
     if not descriptions:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasda.data.classes import spelling_key
 from kerasda.data.conversion import as_domain
 from kerasda.methods import method_named
 from kerasda.recipe.features import FeatureExtractor, feature_backbone
@@ -50,6 +51,10 @@ def compare(
     scored = target = as_domain(target, "`target`", rank=3)
     if target_labelled is not None:
         scored = as_domain(target_labelled, "`target_labelled`", rank=3, labelled=True)
+    elif target.class_names and {*map(spelling_key, target.class_names)}.isdisjoint(
+        map(spelling_key, source.class_names or [])
+    ):
+        scored = target.unlabelled()  # Its folders are days or cameras, not classes.
     labels = None if scored.labels is None else scored.with_classes(source.class_names).labels
     source, target, scored = (
         domain.with_inputs(extract(domain))

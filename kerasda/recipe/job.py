@@ -64,6 +64,7 @@ def read(
     described = read_descriptions(Path(describe)) if isinstance(describe, str | Path) else describe
     if source is not None:
         source = as_domain(source, "`source`", rank=3, labelled=True)
+        names = _others(names, [UNKNOWN])
         if source.has_masks:
             return _read_masks(source, target, labelled, list(class_names or names))
         source = source.with_classes(list(class_names) if class_names else None)

@@ -6,6 +6,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
+from kerasda.data.classes import match_classes
 from kerasda.data.sampling import some_of_each
 from kerasda.methods import Method
 from kerasda.recipe.features import OWN, Extractor, FeatureExtractor, OwnFeatures
@@ -58,13 +59,22 @@ def note_images(model: Method, job: Job, earlier: Method | None) -> None:
     account.descriptions = job.descriptions
 
 
-def statistics_of(model: Method) -> dict[str, ClassStatistics]:
-    return unflattened(model.account.statistics)
+def places_in(names: list[str], model: Method) -> list[int]:
+    """Returns where each of the model's outputs is among those of a later one."""
+    return match_classes(model.class_names or [], names, "the bundle")
 
 
-def recall(model: Method, weights: str | None) -> tuple[Mapping[str, Extractor], Examples]:
+def statistics_of(model: Method, names: list[str]) -> dict[str, ClassStatistics]:
+    """Returns the model's statistics, with the classes in the order of `names`."""
+    found, places = unflattened(model.account.statistics), places_in(names, model)
+    return {key: each.rearranged(places, len(names)) for key, each in found.items()}
+
+
+def recall(
+    model: Method, names: list[str], weights: str | None
+) -> tuple[Mapping[str, Extractor], Examples]:
     """Returns the model's teachers with their examples. Without any, it teaches by itself."""
-    statistics = statistics_of(model)
+    statistics = statistics_of(model, names)
     teachers: dict[str, Extractor] = {
         name: FeatureExtractor(name, weights) for name in statistics if name != OWN
     }

@@ -64,7 +64,7 @@ def pick(
         images = target.take(rows).sample(count, seed)
         return Picks(images, model.predict(images, verbose=0), names)
     if account.statistics:
-        teachers, examples = memory.recall(model, str(weights) if weights else None)
+        teachers, examples = memory.recall(model, names, str(weights) if weights else None)
         vote = consult(teachers, examples, target, None, names, account.descriptions).vote
         features, probabilities, doubt = vote.whitened, vote.probabilities, 1 - vote.support
         if names[-1] == UNKNOWN:

@@ -64,7 +64,9 @@ def update(
 ) -> None:
     """Teaches an earlier model a new target. Its class statistics stand in for the source."""
     footage = _sort_footage(student, job, None, plans.MOST_TARGET_ROWS)
-    teachers, examples = replicas.outside_strategy(partial(memory.recall, earlier, weights))
+    teachers, examples = replicas.outside_strategy(
+        partial(memory.recall, earlier, job.names, weights)
+    )
     lesson = _consult(student, job, footage, teachers, examples)
     taught = _taught_rows(student, footage, lesson)
     compared = footage.images.take(np.arange(len(footage.images))[:COMPARED_ROWS])

@@ -87,9 +87,10 @@ def adapt(
     if target is None or (source is None and not from_bundle):
         raise ValueError("Give a target, and a source or a bundle to start from (--from)")
     earlier = memory.open_bundle(from_bundle) if from_bundle else None
-    if earlier and source is None:
-        _check_update(earlier, str(from_bundle), chosen)
     was_closed = earlier is not None and UNKNOWN not in (earlier.class_names or [])
+    if earlier and source is None:
+        closes = {"closed_set": True} if closed_set and not was_closed else {}
+        _check_update(earlier, str(from_bundle), chosen | closes)
     may_reject = not (closed_set or method or (was_closed and source is None))
     job = jobs.read(
         source, target, target_labelled, earlier, class_names, describe, may_reject, not method

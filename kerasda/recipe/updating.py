@@ -32,8 +32,7 @@ def student_of(earlier: Method, names: list[str], seed: int) -> Distillation:
     )
     student.compile()
     weights = {layer.name: layer.get_weights() for layer in head.layers}
-    keys = [name.casefold() for name in names]
-    places = [keys.index(name.casefold()) for name in earlier.class_names or []]
+    places = memory.places_in(names, earlier)
     for layer in student.head.layers:
         new, old = layer.get_weights(), weights.get(layer.name, [])
         if layer.name == "logits" and len(old) == len(new) and len(old[0]) == len(new[0]):
@@ -62,7 +61,7 @@ def rehearse(
 
     Returns those drawn features, which still hold for the unchanged backbone.
     """
-    statistics = memory.statistics_of(earlier)[OWN]
+    statistics = memory.statistics_of(earlier, student.class_names or [])[OWN]
     rows, labels = statistics.draw(min(REHEARSED_A_CLASS, MOST_REHEARSED // len(statistics.means)))
     extract, pixels = OwnFeatures(student), student.arrays_of(taught)
     views = [extract(taught)]
@@ -93,7 +92,7 @@ def describe_update(
     student: Method, earlier: Method, lesson: Lesson, before: np.ndarray, after: np.ndarray
 ) -> None:
     """Writes the drift, and the answers that changed on a sample of the footage, in the account."""
-    statistics = memory.statistics_of(earlier)
+    statistics = memory.statistics_of(earlier, student.class_names or [])
     drift = np.mean([statistics[n].drift(x, lesson.answers) for n, x in lesson.features.items()])
     has_moved = drift**2 > SAME_CAMERA**2 + 1 / len(lesson.answers)  # Few rows drift by chance.
     changes = [

@@ -1,7 +1,7 @@
 """Describes labelled features by class, so that they can be drawn again without the images."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -47,6 +47,11 @@ class ClassStatistics:
         is_rare = (counts < FEWEST_TO_AVERAGE)[:, None]
         blurred = means + is_rare * exact._noise(num_classes, np.random.default_rng(rank))
         return cls(blurred, counts, exact.axes, rest, offset)
+
+    def rearranged(self, places: list[int], num_classes: int) -> Self:
+        """Moves each class to its place among more classes."""
+        move = np.eye(num_classes, dtype=np.float32)[places].T
+        return replace(self, means=move @ self.means, counts=move @ self.counts)
 
     def draw(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns `count` random rows of each class that had any, and their labels."""

@@ -44,5 +44,8 @@ def test_statistics_give_back_the_classes_but_no_single_row():
     np.testing.assert_allclose(drawn[classes == 1].mean(0), rows[labels == 1].mean(0), atol=0.03)
     np.testing.assert_allclose(drawn[classes == 1].std(0).mean(), 0.25, atol=0.02)
     assert np.linalg.norm(statistics.means[2] - rows[-1]) > 0.5
+    moved = statistics.rearranged([0, 1, 4, 3], 5)
+    assert set(moved.draw(1)[1]) == {0, 1, 4}
+    np.testing.assert_array_equal(moved.means[4], statistics.means[2])
     again, labels = clusters([100, 100], 1)
     assert statistics.drift(again, labels) < 0.2 < 0.9 < statistics.drift(again + 0.25, labels)
