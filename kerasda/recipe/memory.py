@@ -34,16 +34,17 @@ def rows_to_keep(answers: np.ndarray, is_doubted: np.ndarray, job: Job) -> np.nd
     return rows[some_of_each(answers[rows], MOST_A_CLASS, seed=0)] if len(rows) else rows
 
 
-def remember(model: Method, examples: Examples, target: Examples) -> None:
+def remember(
+    model: Method, examples: Examples, target: Examples, is_guess: np.ndarray | bool = False
+) -> None:
     """Stores the statistics of both sets of rows, under each extractor that they have."""
-    labels = np.r_[examples.labels, target.labels]
+    labels, count = np.r_[examples.labels, target.labels], model.num_classes or 0
     is_target = np.arange(len(labels)) >= len(examples.labels)
+    guesses = is_target.copy()
+    guesses[is_target] = is_guess
     statistics = {
         name: ClassStatistics.measure(
-            np.concatenate([examples.features[name], rows]),
-            labels,
-            model.num_classes or 0,
-            is_target,
+            np.concatenate([examples.features[name], rows]), labels, count, is_target, guesses
         )
         for name, rows in target.features.items()
     }

@@ -75,7 +75,7 @@ def update(
         return np.array(model.class_names)[verdict.infer(model, compared, "logits").argmax(axis=1)]
 
     before = answers_of(earlier)
-    if updating.shows_every_class(earlier, lesson):
+    if updating.shows_every_class(earlier, lesson, footage.labelled):
         answers = taught.columns["teacher_probabilities"].argmax(axis=1)
         plan = plans.student_plan(Domain(taught.inputs, answers, job.names), taught)
         change = np.mean(before != np.array(job.names)[lesson.answers[: len(before)]])
@@ -160,9 +160,12 @@ def _conclude(student: Method, job: Job, footage: Footage, lesson: Lesson, own: 
     estimate = verdict.judge(student, reference, footage.test)
     if footage.is_held_out.any():
         verdict.calibrate(student, images.take(np.flatnonzero(footage.is_held_out)), estimate.value)
-    kept = np.sort(memory.rows_to_keep(answers, is_doubted, job))
+    sure = memory.rows_to_keep(answers, is_doubted, job)
+    kept = np.union1d(
+        sure, count + np.flatnonzero(answers[count:] < len(job.names) - job.may_reject)
+    )
     by_teachers = {name: rows[kept] for name, rows in lesson.features.items()}
-    memory.remember(student, lesson.examples, Examples(by_teachers, answers[kept]))
+    memory.remember(student, lesson.examples, Examples(by_teachers, answers[kept]), kept < count)
     extract, rows = OwnFeatures(student), [own.features[OWN][:0]]
     for domain, places in (
         (images, kept[kept < count]),

@@ -15,7 +15,7 @@ from kerasda.recipe import memory, plans
 from kerasda.recipe.features import OWN, OwnFeatures, feature_backbone
 from kerasda.recipe.teacher import Examples, Lesson
 
-FEWEST_TO_RELEARN = 5  # The backbone learns only if every class has this many images.
+FEWEST_TO_RELEARN = 5  # The backbone learns only if each class has a label or this many images.
 REHEARSED_A_CLASS, MOST_REHEARSED = 200, 20_000
 REHEARSAL_STEPS, REHEARSAL_RATE, REHEARSAL_BATCH = 600, 1e-3, (64, 32)
 AUGMENTED_ROWS = 2000
@@ -47,11 +47,12 @@ def student_of(earlier: Method, names: list[str], seed: int) -> Distillation:
     return student
 
 
-def shows_every_class(earlier: Method, lesson: Lesson) -> bool:
+def shows_every_class(earlier: Method, lesson: Lesson, labelled: Domain | None) -> bool:
     """Says whether the backbone may learn. It would forget a class that it no longer saw."""
     known = sum(name != UNKNOWN for name in earlier.class_names or [])
     counts = np.bincount(lesson.answers, minlength=known)[:known]
-    return bool(counts.min() >= max(FEWEST_TO_RELEARN, counts.mean() / 10))
+    has_label = np.isin(range(known), labelled.required_labels() if labelled else [])
+    return bool(np.all(has_label | (counts >= max(FEWEST_TO_RELEARN, counts.mean() / 10))))
 
 
 def rehearse(
@@ -63,6 +64,7 @@ def rehearse(
     """
     statistics = memory.statistics_of(earlier, student.class_names or [])[OWN]
     rows, labels = statistics.draw(min(REHEARSED_A_CLASS, MOST_REHEARSED // len(statistics.means)))
+    rehearsed = rows + (np.arange(len(rows)) % 2)[:, None].astype(np.float32) * statistics.offset
     extract, pixels = OwnFeatures(student), student.arrays_of(taught)
     views = [extract(taught)]
     for _ in range(min(4, AUGMENTED_ROWS // len(taught)) if student.augmentation else 0):
@@ -77,7 +79,7 @@ def rehearse(
         seed=student.seed,
     )
     head.compile(keras.optimizers.Adam(REHEARSAL_RATE), anneal=True)
-    source, target = Domain(rows, labels, student.class_names), Domain(np.concatenate(views))
+    source, target = Domain(rehearsed, labels, student.class_names), Domain(np.concatenate(views))
     plan = plans.Plan(source, target, None, REHEARSAL_STEPS, REHEARSAL_BATCH)
     replace(training, checkpoint=None).run(head, plan, None)
     student.account.history = head.account.history

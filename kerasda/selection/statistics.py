@@ -21,7 +21,7 @@ class ClassStatistics:
         counts: How many rows each class had.
         axes: The main directions of variation within classes, each as long as its deviation.
         rest: The deviation that those leave in each coordinate.
-        offset: How far the target's rows lay from the means of their classes, on average.
+        offset: The shift that all of the target's rows had, which the rest leaves out.
     """
 
     means: np.ndarray
@@ -32,16 +32,26 @@ class ClassStatistics:
 
     @classmethod
     def measure(
-        cls, rows: np.ndarray, labels: np.ndarray, num_classes: int, is_target: np.ndarray
+        cls,
+        rows: np.ndarray,
+        labels: np.ndarray,
+        num_classes: int,
+        is_target: np.ndarray,
+        is_guess: np.ndarray,
     ) -> Self:
+        """Rows whose label `is_guess` only show the offset, or a mistake would confirm itself."""
         from sklearn.utils.extmath import randomized_svd  # It is slow to import.
 
+        # Unless the target's shift is taken out, its classes would draw all of its later images.
+        is_paired = is_target & np.isin(labels, labels[~is_target])
+        elsewhere = class_means(rows[~is_target], labels[~is_target], num_classes)
+        offset = (rows - elsewhere[labels])[is_paired].sum(axis=0) / max(1, int(is_paired.sum()))
+        rows, labels = (rows - is_target[:, None] * offset)[~is_guess], labels[~is_guess]
         means = class_means(rows, labels, num_classes)
         counts, residuals = np.bincount(labels, minlength=num_classes), rows - means[labels]
         rank = int(np.clip(len(rows) // 4, 1, min(MOST_AXES, rows.shape[1])))
         _, lengths, axes = randomized_svd(residuals, rank, random_state=0)
         rest = (residuals - residuals @ axes.T @ axes).std(axis=0)
-        offset = residuals[is_target].sum(axis=0) / max(1, is_target.sum())
         exact = cls(means, counts, axes * lengths[:, None] / len(rows) ** 0.5, rest, offset)
         # The mean of one or two rows would be the features of those very images.
         is_rare = (counts < FEWEST_TO_AVERAGE)[:, None]

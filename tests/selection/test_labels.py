@@ -37,7 +37,7 @@ def test_picks_cover_small_clusters_and_repeat_nothing():
 
 def test_statistics_give_back_the_classes_but_no_single_row():
     rows, labels = clusters([100, 100, 1], 0)
-    measured = ClassStatistics.measure(rows, labels, 4, np.ones(len(rows), bool))
+    measured = ClassStatistics.measure(rows, labels, 4, *np.zeros((2, len(rows)), bool))
     statistics = unflattened(flattened({"teacher": measured}))["teacher"]
     drawn, classes = statistics.draw(2000)
     assert set(classes) == {0, 1, 2}
@@ -49,3 +49,12 @@ def test_statistics_give_back_the_classes_but_no_single_row():
     np.testing.assert_array_equal(moved.means[4], statistics.means[2])
     again, labels = clusters([100, 100], 1)
     assert statistics.drift(again, labels) < 0.2 < 0.9 < statistics.drift(again + 0.25, labels)
+
+
+def test_guessed_labels_show_the_shift_and_move_no_class():
+    (source, labels), (target, _) = clusters([50, 50], 0), clusters([50, 50], 1)
+    is_target = np.arange(200) >= 100
+    rows, guesses = np.r_[source, target + 1], np.r_[labels, 1 - labels]
+    statistics = ClassStatistics.measure(rows, guesses, 2, is_target, is_target)
+    np.testing.assert_allclose(statistics.means[0], source[:50].mean(0), atol=1e-5)
+    np.testing.assert_allclose(statistics.offset, 1, atol=0.15)
