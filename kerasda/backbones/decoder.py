@@ -9,7 +9,7 @@ from kerasda.types import Shape, Tensor
 
 PREFIX = "decoder."  # The names of the decoder's layers start with this.
 WIDTHS = {2: 16, 4: 32, 8: 48}  # These are by stride. Fine maps must be narrow to be fast.
-COARSE_WIDTH = 64
+COARSE_WIDTH = 96
 
 
 def with_decoder(backbone: keras.Model, input_shape: Shape) -> keras.Model:

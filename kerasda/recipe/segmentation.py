@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
+import keras
 import numpy as np
 from PIL import Image
 
@@ -27,11 +28,13 @@ from kerasda_runtime import PALETTE, Size
 STUDENT = "mobilenet_v4_small"
 SIDES, STRIDE = (128, 192, 256, 384, 512), 32  # These are for the longer side.
 LEAST_KEPT = 0.85  # Each class's masks must keep this IoU at the decoder's resolution.
-WINDOW = 192
-STEPS, STAGES = 1000, (0.25, 0.3, 0.45)
-BACKBONE_RATE = 0.2
+WINDOW, BATCH_SIZE = 256, 4
+STEPS, STAGES = 2000, (0.2, 0.3, 0.5)
+# The decoder learns fast. A pretrained backbone is frozen, as it gained nothing from moving.
+LEARNING_RATE, BACKBONE_RATE = 0.015, 0.01
 MOST_SOURCE_ROWS, MOST_TARGET_ROWS = 2000, 200
-USELESS, USEFUL = 0.5, 0.8  # The teacher's vote grows between these shares of the student's IoU.
+# The teacher's vote against the student's, by its IoU against the student's.
+SKILLS, VOTES = (0.5, 0.8, 1.5), (0, 1, 3)
 READY, UNFIT, FEWEST_TO_TRUST = 0.7, 0.3, 5
 SHOWN_IMAGES, JUDGED_IMAGES = 4, 32
 
@@ -40,8 +43,6 @@ def choose_model(job: Job, source: Domain, budget: Budget | None, **options: Any
     """Makes the first segmenter that fits the budget. `options` hold the user's choices."""
     method, backbone = options.pop("method"), options.pop("backbone") or STUDENT
     given, preset = options.pop("image_size"), backbones.preset_named(backbone)
-    if options["trainable_blocks"] is None and preset.compact:
-        options["trainable_blocks"] = "all"
 
     def make(name: str, image_size: int | Size) -> Method:
         size = (image_size, image_size) if isinstance(image_size, int) else tuple(image_size)
@@ -60,6 +61,7 @@ def choose_model(job: Job, source: Domain, budget: Budget | None, **options: Any
 
     sizes = [given] if given else _sizes(source, job.target, job.names)
     model = students.first_to_fit([(backbone, size) for size in sizes], make, budget, job.target)
+    model.compile(keras.optimizers.Adam(LEARNING_RATE), anneal=True)
     if not given:
         model.account.choices.append(
             "The size is the smallest that keeps the thin parts of the masks, within the images' "
@@ -85,10 +87,14 @@ def train(
     pixels, choices = model.arrays_of(target), model.account.choices
     steps = training.steps or STEPS
     if training.epochs:
-        steps = training.epochs * math.ceil(len(source) / (training.batch_size or 8))
+        steps = training.epochs * math.ceil(len(source) / (training.batch_size or BATCH_SIZE))
 
     def run(stage: int, share: float, labelled_rows: Domain, rows: Domain | None) -> None:
-        sizes = (4 if rows and "target" in model.adapts_on else 8, 4, 2)
+        sizes = (
+            BATCH_SIZE // (2 if rows and "target" in model.adapts_on else 1),
+            BATCH_SIZE // 2,
+            2,
+        )
         plan = Plan(labelled_rows, rows, labelled, math.ceil(share * steps), sizes)
         training.for_stage(stage).run(model, plan, None)
 
@@ -178,7 +184,7 @@ def _vote(
         scores = [_iou(labels, each, count) for each in (taught, _masks(student, images))]
         # The geometric mean falls if any one class is lost, as a thin one is between patches.
         skill = np.exp(np.nanmean(np.log((scores[0] + 0.02) / (scores[1] + 0.02))))
-        weight = float(np.interp(skill, [USELESS, USEFUL], [0, 1]))
+        weight = float(np.interp(skill, SKILLS, VOTES))
         student.account.choices.append(
             f"On {len(validation)} held-out source images, a teacher on {name} reaches {skill:.2f} "
             f"times the student's IoU, so its vote counts {weight:.2f} times the student's."

@@ -14,7 +14,7 @@ from kerasda.tasks.classification import Classification
 from kerasda.types import Shape, Tensor, View
 from kerasda_runtime import Size, map_ahead
 
-BALANCE = 0.3  # In training, a pixel counts as its class's share of the batch to minus this power.
+BALANCE = 0.4  # In training, a pixel counts as its class's share of the batch to minus this power.
 RAREST_SHARE = 0.002
 GRID = 8  # Domains are compared at this many positions along each side of an image.
 
