@@ -28,9 +28,9 @@ def open_bundle(bundle: str | Path) -> Method:
     return model
 
 
-def rows_to_keep(answers: np.ndarray, is_doubted: np.ndarray, job: Job) -> np.ndarray:
-    """Picks the target's rows that show what their classes look like. Strangers are no class."""
-    rows = np.flatnonzero(~is_doubted & (answers < len(job.names) - job.may_reject))
+def rows_to_keep(answers: np.ndarray, job: Job) -> np.ndarray:
+    """Picks some of the target's rows for each class. Strangers are no class."""
+    rows = np.flatnonzero(answers < len(job.names) - job.may_reject)
     return rows[some_of_each(answers[rows], MOST_A_CLASS, seed=0)] if len(rows) else rows
 
 

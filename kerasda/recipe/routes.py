@@ -108,7 +108,7 @@ def adapt_directly(
     )
     verdict.judge(model, reference, footage.test)
     extract, examples = OwnFeatures(model), sample_of(trained)
-    kept = memory.rows_to_keep(reference.answers, reference.is_doubted, job)
+    kept = memory.rows_to_keep(reference.answers, job)
     shown = Examples({OWN: extract(reference.target)[kept]}, reference.answers[kept])
     memory.remember(model, Examples.from_source({OWN: extract}, examples), shown)
     pictures.record(model, source, footage.images, before)
@@ -160,17 +160,14 @@ def _conclude(student: Method, job: Job, footage: Footage, lesson: Lesson, own: 
     estimate = verdict.judge(student, reference, footage.test)
     if footage.is_held_out.any():
         verdict.calibrate(student, images.take(np.flatnonzero(footage.is_held_out)), estimate.value)
-    sure = memory.rows_to_keep(answers, is_doubted, job)
-    kept = np.union1d(
-        sure, count + np.flatnonzero(answers[count:] < len(job.names) - job.may_reject)
-    )
+    extract = OwnFeatures(student)
+    kept = memory.rows_to_keep(answers[:count], job)
+    own_rows = [extract(images.take(kept))] if len(kept) else []
+    if footage.labelled:
+        labelled = memory.rows_to_keep(answers[count:], job)
+        own_rows.append(extract(footage.labelled)[labelled])
+        kept = np.r_[kept, count + labelled]
     by_teachers = {name: rows[kept] for name, rows in lesson.features.items()}
     memory.remember(student, lesson.examples, Examples(by_teachers, answers[kept]), kept < count)
-    extract, rows = OwnFeatures(student), [own.features[OWN][:0]]
-    for domain, places in (
-        (images, kept[kept < count]),
-        (footage.labelled, kept[kept >= count] - count),
-    ):
-        if domain and len(places):
-            rows.append(extract(domain.take(places)))
-    memory.remember(student, own, Examples({OWN: np.concatenate(rows)}, answers[kept]))
+    by_student = np.concatenate([own.features[OWN][:0], *own_rows])
+    memory.remember(student, own, Examples({OWN: by_student}, answers[kept]))

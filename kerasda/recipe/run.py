@@ -75,13 +75,8 @@ def adapt(
         checkpoints: A folder for progress. The same call goes on from what it holds.
         verbose: As in `keras.Model.fit`.
     """
-    chosen: dict[str, Any] = {
-        "method": method,
-        "backbone": backbone,
-        "teacher": teacher,
-        "image_size": image_size,
-    }
-    chosen["trainable_blocks"] = trainable_blocks
+    network: dict[str, Any] = {"method": method, "backbone": backbone, "image_size": image_size}
+    chosen = network | {"teacher": teacher, "trainable_blocks": trainable_blocks}
     teachers = [name.strip() for name in teacher.split(",")] if teacher else TEACHERS
     _check_options(chosen, teachers, steps, epochs)
     if target is None or (source is None and not from_bundle):
