@@ -157,6 +157,8 @@ def _conclude(student: Method, job: Job, footage: Footage, lesson: Lesson, own: 
     reference = verdict.Reference(
         images, answers[:count], is_doubted[:count], footage.is_held_out, OWN not in lesson.features
     )
+    if job.may_reject:
+        verdict.reject_the_unfamiliar(student, reference)
     estimate = verdict.judge(student, reference, footage.test)
     if footage.is_held_out.any():
         verdict.calibrate(student, images.take(np.flatnonzero(footage.is_held_out)), estimate.value)

@@ -108,7 +108,7 @@ def adapt(
         "seed": seed,
     }
     if job.source is not None and job.source.has_masks:
-        network = {"method": method, "backbone": backbone, "image_size": image_size}
+        network |= {"backbone": backbone, "image_size": image_size}
         model = segmentation.choose_model(job, job.source, budget, **network, **options)
         segmentation.train(model, job, job.source, training, method, teacher, folder)
     elif job.source is not None:

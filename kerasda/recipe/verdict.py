@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import softmax
+from scipy.special import softmax, stdtrit
 
 from kerasda.data import Domain
 from kerasda.data.classes import UNKNOWN, listed
@@ -19,6 +19,7 @@ OWN_EVIDENCE_ERROR = 0.1  # A model's own features confirm its mistakes, by abou
 CONFUSED_SHARE = 0.2
 TEMPERATURES = (0.4, 4.0)
 MOST_ROWS = 1024
+FALSE_REJECTIONS, FEWEST_MARGINS, FEWEST_OF_A_CLASS = 0.005, 8, 3
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,30 @@ def judge(model: Method, reference: Reference, labelled: Domain | None) -> Estim
     account.verdict = "ready" if is_ready else "check" if estimate.value >= UNFIT else "do_not_ship"
     account.estimated_accuracy, account.reasons = estimate._asdict(), reasons + warnings
     return estimate
+
+
+def reject_the_unfamiliar(model: Method, reference: Reference) -> None:
+    """Raises the logit of `unknown` as far as new images of the known classes leave room.
+
+    A foreign object excites no class much, so that logit then wins. If the target lacks a class,
+    nothing shows how much room that one needs, and the logit stays.
+    """
+    unknown, rows = (model.num_classes or 0) - 1, np.flatnonzero(reference.is_held_out)
+    counts = np.bincount(reference.answers, minlength=unknown)[:unknown]
+    if len(rows) < FEWEST_MARGINS or counts.min() < FEWEST_OF_A_CLASS:
+        return
+    logits = infer(model, reference.target.take(rows), "logits")
+    answers = reference.answers[rows]
+    is_known = (logits.argmax(axis=1) == answers) & (answers != unknown)
+    margins = (logits[:, :-1].max(axis=1) - logits[:, -1])[is_known]
+    if (count := len(margins)) < FEWEST_MARGINS:
+        return
+    spread = margins.std(ddof=1) * np.sqrt(1 + 1 / count)
+    lowest_to_expect = margins.mean() + stdtrit(count - 1, FALSE_REJECTIONS) * spread
+    # Held-out frames can be nearly the taught ones, so half of the usual margin always remains.
+    room = max(0, min(lowest_to_expect, margins.min(), np.median(margins) / 2))
+    bias = model.target_network.classifier.bias
+    bias.assign(bias.numpy() + room * (np.arange(unknown + 1) == unknown))
 
 
 def calibrate(model: Method, new_images: Domain, accuracy: float) -> None:

@@ -1,16 +1,18 @@
+import keras
 import numpy as np
 import pytest
 
 import kerasda
 from kerasda.data import Domain, load
 from kerasda.data.sampling import some_of_each
-from kerasda.recipe import empty_frames, plans, teacher
-from kerasda.recipe.features import FeatureExtractor
+from kerasda.methods import SourceOnly
+from kerasda.recipe import empty_frames, plans, teacher, verdict
+from kerasda.recipe.features import FeatureExtractor, feature_backbone
 from kerasda.recipe.splitting import held_out_rows, hold_out
 from kerasda_apps.evaluation import evaluate
 from kerasda_export import export
 from kerasda_runtime import Classifier
-from tests.shifts import CLASSES, save_folder, shapes
+from tests.shifts import CLASSES, accuracy, blobs, save_folder, shapes
 
 
 def test_features_are_cached_by_content(tmp_path, needs_weights, monkeypatch):
@@ -122,3 +124,18 @@ def test_without_a_hub_the_error_says_how_to_supply_weights(monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
     with pytest.raises(OSError, match="--weights FOLDER"):
         kerasda.adapt(shapes(9, 0, side=80), shapes(9, 1, side=80)[0])
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_unknown_wins_where_no_class_is_excited_unless_the_target_lacks_one(is_whole):
+    head = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4), keras.layers.Softmax()])
+    head.set_weights([5 * np.diag([1, 1, 1, 0]), np.zeros(4)])
+    model = SourceOnly(feature_backbone(4), head=head, class_names=[*CLASSES, "unknown"])
+    model.compile()
+    inputs, labels = blobs(90, 0)
+    rows = np.flatnonzero(labels < 2 + is_whole)
+    everywhere = np.ones(len(rows), bool)
+    reference = verdict.Reference(Domain(inputs[rows]), labels[rows], ~everywhere, everywhere, True)
+    verdict.reject_the_unfamiliar(model, reference)
+    assert accuracy(model, *blobs(300, 1)) > 0.98
+    assert np.argmax(model(np.float32([[0.4, 0.3, 0.3, 0]]))) == (3 if is_whole else 0)
