@@ -32,7 +32,6 @@ PRETRAINED = {
 }
 # A head on a frozen trunk is often unsure, which makes it a hard case for int8.
 MODELS = [
-    ("recipe", "office31", "A→W"),
     *((name, "office31", task) for task in ("A→W", "D→A") for name in PRETRAINED),
     *((name, "digits", task) for name in ("digits_cnn", "conv_m") for task in ("M→U", "U→M")),
 ]
@@ -59,9 +58,7 @@ def score(name: str, benchmark: str, task: str) -> dict[str, Any]:
     source, target, scored = domains_of(benchmark, task)
     if name in PRETRAINED:
         source, scored = source.sample(MOST_IMAGES), scored.sample(MOST_IMAGES)
-    options: dict[str, Any] = (
-        {} if name == "recipe" else {"method": "source_only", "backbone": name}
-    )
+    options: dict[str, Any] = {"method": "source_only", "backbone": name}
     if name in PRETRAINED:
         options["image_size"] = PRETRAINED[name]
     if name == "conv_m":
@@ -76,11 +73,6 @@ def score(name: str, benchmark: str, task: str) -> dict[str, Any]:
         *(f"{x}.int8.{y}" for x in ("stock", "model") for y in SUFFIXES.values()),
     ]
     accuracy = {each: evaluate(Classifier(folder / each), scored)["accuracy"] for each in files}
-    if name == "recipe":
-        from benchmarks.peers.with_mediapipe import classify
-
-        found = classify(folder / "model.int8.tflite", list(scored.inputs))
-        accuracy["MediaPipe"] = np.mean(found == np.array(scored.class_names)[scored.labels])
     repairs = [step["repair"] for step in report["repairs"]["model.int8.tflite"] if step["kept"]]
     return {"accuracy": {key: round(100 * x, 2) for key, x in accuracy.items()}, "repairs": repairs}
 
@@ -98,7 +90,7 @@ def time_files(folder: Path) -> dict[str, Any]:
 
 def time_folder(task: str) -> dict[str, list[float]]:
     """Times whole commands on copies of a domain's photos, in seconds."""
-    bundle, photos = folder_of("recipe", "A→W"), folder_of("photos", task)
+    bundle, photos = folder_of("mobilenet_v2", "A→W"), folder_of("photos", task)
     photos.mkdir(exist_ok=True)
     for index, path in zip(range(PHOTOS), cycle(domains_of("office31", task)[1].input_names)):
         shutil.copyfile(path, photos / f"{index}.jpg")
