@@ -1,5 +1,6 @@
 """Lowers each method's training step to StableHLO, with its arguments and TensorFlow's result."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -42,8 +43,13 @@ def lower(method: type[Method], path: Path) -> None:
     variables = {id(each.handle): each for each in traced.variables}
     captured = [variables.get(id(each), each) for each in traced.captured_inputs]
     arguments = [each.numpy() for each in (*tf.nest.flatten(batch), *captured)]
-    text = np.frombuffer(program.encode(), np.uint8)
+    text = np.frombuffer(portable(program).encode(), np.uint8)
     np.savez_compressed(path, *arguments, program=text, change=step(batch).numpy())
+
+
+def portable(program: str) -> str:
+    """Spells each copy as a reshape, since JAX 0.11 refuses the dialect that copies are in."""
+    return re.sub(r"mhlo\.copy (%\S+) : (\S+)", r"stablehlo.reshape \1 : (\2) -> \2", program)
 
 
 def lower_all(folder: Path) -> None:

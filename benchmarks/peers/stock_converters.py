@@ -31,7 +31,8 @@ def write_int8(graph: InferenceGraph, calibration: np.ndarray, folder: Path) -> 
 
 def beside(ours: Path, rival: keras.Model) -> list[float]:
     """Times our TFLite file and a stock conversion of a model, in turns, in ms on one thread."""
-    graph = pixel_graph([rival], (*rival.input_shape[1:3], (3,)), (0, 255))
+    _, height, width, channels = rival.input_shape
+    graph = pixel_graph([rival], (height, width, (channels,)), (0, 255))
     noise = np.random.default_rng(0).integers(0, 256, (4, *graph.size, 3))
     with tempfile.TemporaryDirectory() as folder:
         tflite_metadata.write(
