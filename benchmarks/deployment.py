@@ -23,7 +23,7 @@ from PIL import Image
 import kerasda
 from benchmarks import browser
 from benchmarks.peers import with_mediapipe
-from benchmarks.records import COMMIT, PAGE, Records, write_table
+from benchmarks.records import COMMIT, Records, write_table
 from benchmarks.tasks import domains_of
 from kerasda.recipe.features import cache_folder
 from kerasda_export import export, profiles
@@ -146,7 +146,7 @@ def main() -> None:
         for row in records.find()
     ]
     header = ["runtime", "file", "MB", "agreement with Keras", "latency, ms"]
-    write_table("runtimes", header, sorted(rows), PAGE.with_name("deployment.md"))
+    write_table("runtimes", header, sorted(rows))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import av
 import numpy as np
 from PIL import Image
 
-from benchmarks.records import PAGE, write_table
+from benchmarks.records import write_table
 
 COMMAND = [sys.executable, "-c", "from kerasda_apps.cli import main; main()", "inspect"]
 FILES, CLASSES = (1, 20_000, 200_000), 10
@@ -76,7 +76,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as root:
         rows = [[name, *measure(location)] for name, location in datasets(Path(root))]
     header = ["data", "CPU seconds", "peak memory, MB"]
-    write_table("inspection", header, rows, PAGE.with_name("data.md"))
+    write_table("inspection", header, rows)
 
 
 if __name__ == "__main__":

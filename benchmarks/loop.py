@@ -1,6 +1,6 @@
 """What 30 labels and an update without the source do for the int8 file. Needs `KERASDA_DATA`.
 
-Runs whatever `results/loop.jsonl` lacks, then writes its table in `docs/recipe.md`.
+Runs whatever `results/loop.jsonl` lacks, then writes its table in `docs/benchmarks/recipe.md`.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import keras
 import numpy as np
 
 import kerasda
-from benchmarks.recipe import RESULTS_PAGE, bundle_of
+from benchmarks.recipe import bundle_of
 from benchmarks.records import COMMIT, Records, write_table
 from benchmarks.tasks import recipe_domains
 from kerasda.data import Domain
@@ -116,7 +116,7 @@ def main() -> None:
         for record in records.find(run=name)
         for x in record["results"]
     ]
-    write_table("loop", ["update", "unseen images", "before", "after"], rows, RESULTS_PAGE)
+    write_table("loop", ["update", "unseen images", "before", "after"], rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The accuracy of every method with its defaults. Needs `KERASDA_DATA`.
 
-Runs whatever `results/methods.jsonl` lacks, then writes the tables in `docs/benchmarks.md`.
+Runs whatever `results/methods.jsonl` lacks, then writes the tables in `docs/benchmarks/methods.md`.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import keras
 import numpy as np
 from PIL import Image
 
-from benchmarks.records import PAGE, Records, write_table
+from benchmarks.records import DOCS, Records, write_table
 from benchmarks.tasks import TASKS, domains_of
 from kerasda import retrieval
 from kerasda.data import Domain
@@ -109,7 +109,7 @@ def run(benchmark: str, task: str, variant: Variant, seed: int) -> dict[str, flo
     if isinstance(model, Translating) and seed == 0 and not variant.steps:
         name = f"{variant.method}-{target.name.split('/')[0]}.png"
         translations = np.hstack(list(model.translate(source.sample(12))))
-        Image.fromarray(translations.astype(np.uint8)).save(PAGE.parent / "images" / name)
+        Image.fromarray(translations.astype(np.uint8)).save(DOCS / "images" / name)
     labels = model.task.labels(scored)
     (outputs,) = model.target_network.infer({"inputs": model.arrays_of(scored)}, ["outputs"])
     result = {"accuracy": 100 * np.mean(outputs.argmax(axis=1) == labels)}

@@ -1,6 +1,6 @@
 """The default recipe's int8 TFLite file, on images that the run never saw. Needs `KERASDA_DATA`.
 
-Runs whatever `results/recipe.jsonl` lacks, then writes its tables in `docs/recipe.md`.
+Runs whatever `results/recipe.jsonl` lacks, then writes its tables in `docs/benchmarks/recipe.md`.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from scipy.ndimage import gaussian_filter
 
 import kerasda
 from benchmarks.peers import stock_converters
-from benchmarks.records import COMMIT, PAGE, Records, write_table
+from benchmarks.records import COMMIT, Records, write_table
 from benchmarks.tasks import RECIPE_SUITES, recipe_domains
 from kerasda.data import Domain, load_benchmark
 from kerasda.data.domain import fingerprint
@@ -24,8 +24,6 @@ from kerasda.recipe.features import FeatureExtractor, cache_folder
 from kerasda.recipe.splitting import hold_out
 from kerasda_export import export
 from kerasda_runtime import Classifier
-
-RESULTS_PAGE = PAGE.with_name("recipe.md")
 
 
 def percent(is_true: Any) -> float:
@@ -158,7 +156,7 @@ def write_tables(records: Records) -> None:
             for task, row in table.items()
             if not np.isnan(row).all()
         ]
-    write_table("recipe", ["task", *COLUMNS], rows, RESULTS_PAGE)
+    write_table("recipe", ["task", *COLUMNS], rows)
     students = {task: results for (task, part), results in found.items() if part == "student"}
     header = ["task", "unseen images", "accuracy", "never unknown", "estimate", "verdict", "ECE"]
     verdicts = [
@@ -172,9 +170,7 @@ def write_tables(records: Records) -> None:
         ]
         for task, x in students.items()
     ]
-    write_table(
-        "verdicts", [*header, "blank", "noise", "defocused", "objects"], verdicts, RESULTS_PAGE
-    )
+    write_table("verdicts", [*header, "blank", "noise", "defocused", "objects"], verdicts)
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 RESULTS = Path(__file__).parent / "results"
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+DOCS = Path(__file__).parents[1] / "docs"
 COMMIT = subprocess.getoutput("git rev-parse --short HEAD")
 
 
@@ -30,13 +30,13 @@ class Records:
         print(row, flush=True)
 
 
-def write_table(
-    name: str, header: Sequence[str], rows: Iterable[Sequence[str]], path: Path = PAGE
-) -> None:
-    """Replaces what stands between `<!-- name -->` and `<!-- end -->` on a page of the docs."""
+def write_table(name: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Replaces what stands between `<!-- name -->` and `<!-- end -->` in the docs."""
     lines = "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
     pattern = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page, count = pattern.subn(lambda _: lines, path.read_text("utf-8"), count=1)
-    if not count:
-        raise ValueError(f"{path} has no place for the table {name}")
-    path.write_text(page, "utf-8")
+    for path in DOCS.rglob("*.md"):
+        page, count = pattern.subn(lambda _: lines, path.read_text("utf-8"), count=1)
+        if count:
+            path.write_text(page, "utf-8")
+            return
+    raise ValueError(f"The docs have no place for the table {name}")

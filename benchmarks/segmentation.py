@@ -16,7 +16,7 @@ import numpy as np
 
 import kerasda
 from benchmarks.peers import stock_converters
-from benchmarks.records import COMMIT, PAGE, Records, write_table
+from benchmarks.records import COMMIT, Records, write_table
 from benchmarks.tasks import split
 from kerasda.data import Domain, load
 from kerasda.recipe.features import cache_folder
@@ -113,7 +113,7 @@ def main() -> None:
         for x in found
     ]
     header = ["task", "method", "size", "int8 TFLite", "int8 ONNX", "float", "MB", "CPU minutes"]
-    write_table("segmentation", header, rows, PAGE.with_name("segmentation.md"))
+    write_table("segmentation", header, rows)
 
 
 if __name__ == "__main__":
