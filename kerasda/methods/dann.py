@@ -42,9 +42,8 @@ class DANN(Method):
 
     def build_parts(self, shapes: dict[str, Shape]) -> None:
         example = {z: ops.zeros((1, *shapes[z][1:])) for z in (*self.aligned_layers, "outputs")}
-        self.discriminator = parts.discriminator_for(
-            self.discriminator, self.judged(example).shape[1]
-        )
+        width = self.judged(self.task.samples(example)).shape[1]
+        self.discriminator = parts.discriminator_for(self.discriminator, width)
 
     def judged(self, view: View) -> Tensor:
         """Returns what the discriminator sees."""
