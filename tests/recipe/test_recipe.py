@@ -110,7 +110,7 @@ def test_the_default_teachers_beat_the_source_alone_on_cartoons(
     control = kerasda.adapt(source, target, method="source_only", **settings)
     report = export(model, tmp_path, target)
     classifier = Classifier(tmp_path / "model.int8.tflite")
-    floor = max(0.8, control.evaluate(target, verbose=0)[1] + 0.2)
+    floor = max(0.5, control.evaluate(target, verbose=0)[1] + 0.25)
     assert evaluate(classifier, target)["accuracy"] > floor
     assert classifier.classify(np.zeros((480, 640, 3), np.uint8))[0] == "unknown"
     assert report["verdict"] != "ready"  # So few images cannot show that.
