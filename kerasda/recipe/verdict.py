@@ -82,20 +82,21 @@ def reject_the_unfamiliar(model: Method, reference: Reference) -> None:
     A foreign object excites no class much, so that logit then wins. If the target lacks a class,
     nothing shows how much room that one needs, and the logit stays.
     """
-    unknown, rows = (model.num_classes or 0) - 1, np.flatnonzero(reference.is_held_out)
+    unknown, rows = (model.num_classes or 0) - 1, _rows_to_judge(reference.is_held_out)
     counts = np.bincount(reference.answers, minlength=unknown)[:unknown]
-    if len(rows) < FEWEST_MARGINS or counts.min() < FEWEST_OF_A_CLASS:
+    if reference.is_held_out.sum() < FEWEST_MARGINS or counts.min() < FEWEST_OF_A_CLASS:
         return
-    logits = infer(model, reference.target.take(rows), "logits")
-    answers = reference.answers[rows]
+    logits, answers = infer(model, reference.target.take(rows), "logits"), reference.answers[rows]
     is_known = (logits.argmax(axis=1) == answers) & (answers != unknown)
-    margins = (logits[:, :-1].max(axis=1) - logits[:, -1])[is_known]
-    if (count := len(margins)) < FEWEST_MARGINS:
+    margins = logits[:, :-1].max(axis=1) - logits[:, -1]
+    new = margins[is_known & reference.is_held_out[rows]]
+    if (count := len(new)) < FEWEST_MARGINS:
         return
-    spread = margins.std(ddof=1) * np.sqrt(1 + 1 / count)
-    lowest_to_expect = margins.mean() + stdtrit(count - 1, FALSE_REJECTIONS) * spread
-    # Held-out frames can be nearly the taught ones, so half of the usual margin always remains.
-    room = max(0, min(lowest_to_expect, margins.min(), np.median(margins) / 2))
+    spread = new.std(ddof=1) * np.sqrt(1 + 1 / count)
+    lowest_to_expect = new.mean() + stdtrit(count - 1, FALSE_REJECTIONS) * spread
+    # Held-out frames can be nearly the taught ones, and can miss a class that looks rather empty.
+    weakest = min(np.median(margins[is_known & (answers == x)]) for x in set(answers[is_known]))
+    room = max(0, min(lowest_to_expect, new.min(), np.median(new) / 2, weakest * 2 / 3))
     bias = model.target_network.classifier.bias
     bias.assign(bias.numpy() + room * (np.arange(unknown + 1) == unknown))
 

@@ -139,3 +139,16 @@ def test_unknown_wins_where_no_class_is_excited_unless_the_target_lacks_one(is_w
     verdict.reject_the_unfamiliar(model, reference)
     assert accuracy(model, *blobs(300, 1)) > 0.98
     assert np.argmax(model(np.float32([[0.4, 0.3, 0.3, 0]]))) == (3 if is_whole else 0)
+
+
+def test_a_faint_class_is_not_rejected_because_no_image_of_it_was_held_out():
+    head = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4), keras.layers.Softmax()])
+    head.set_weights([np.diag([12, 12, 3, 0]), np.zeros(4)])
+    model = SourceOnly(feature_backbone(4), head=head, class_names=[*CLASSES, "unknown"])
+    model.compile()
+    labels = np.arange(60) % 3
+    inputs = np.eye(4, dtype=np.float32)[labels]
+    reference = verdict.Reference(Domain(inputs), labels, labels < 0, labels < 2, True)
+    verdict.reject_the_unfamiliar(model, reference)
+    assert accuracy(model, inputs, labels) == 1
+    assert np.argmax(model(np.float32([[0.1, 0.1, 0.1, 0]]))) == 3
