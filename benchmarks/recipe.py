@@ -16,13 +16,13 @@ from scipy.ndimage import gaussian_filter
 import kerasda
 from benchmarks.peers import stock_converters
 from benchmarks.records import COMMIT, Records, write_table
-from benchmarks.tasks import RECIPE_SUITES, recipe_domains
+from benchmarks.tasks import BUDGETS_MB, RECIPE_SUITES, recipe_domains
 from kerasda.data import Domain, load_benchmark
 from kerasda.data.domain import fingerprint
 from kerasda.recipe import teacher
 from kerasda.recipe.features import FeatureExtractor, cache_folder
 from kerasda.recipe.splitting import hold_out
-from kerasda_export import export
+from kerasda_export import Budget, export
 from kerasda_runtime import Classifier
 
 
@@ -44,7 +44,8 @@ def bundle_of(task: str) -> Path:
     folder = cache_folder() / "benchmark" / f"recipe on {task}"
     if not folder.exists():
         source, target, _ = recipe_domains(task)
-        export(kerasda.adapt(source, target, verbose=0), folder, target)
+        budget = Budget(max_size_mb=BUDGETS_MB[task]) if task in BUDGETS_MB else None
+        export(kerasda.adapt(source, target, budget=budget, verbose=0), folder, target)
     return folder
 
 

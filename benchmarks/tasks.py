@@ -23,6 +23,7 @@ ELSEWHERE = {
     "cellavision→tecom": "white_cells",
 }
 HARD_KINDS = ("a third of the classes", "long tail", "100 images", "15 images", "50:1 source")
+BUDGETS_MB = {"A→W, 12 MB": 12}
 RECIPE_SUITES = {
     "office31": TASKS["office31"],
     "elsewhere": [*ELSEWHERE],
@@ -35,6 +36,7 @@ RECIPE_SUITES = {
     "open": [f"{task}, open" for task in TASKS["office31"]],
     "universal": [f"{task}, universal" for task in TASKS["office31"]],
     "others": ["rsscn7→ucmerced, others"],
+    "budget": [*BUDGETS_MB],
 }
 
 _load = cache(load_benchmark)
@@ -53,6 +55,8 @@ def domains_of(benchmark: str, task: str) -> tuple[Domain, Domain, Domain]:
 def recipe_domains(name: str) -> tuple[Domain, Domain, Domain]:
     """Returns the source, the target to adapt to, and target images that no run may see."""
     task, _, kind = name.partition(", ")
+    if name in BUDGETS_MB:
+        return recipe_domains(task)
     if task in TASKS["digits"]:
         return domains_of("digits", task)
     if task in ELSEWHERE:
