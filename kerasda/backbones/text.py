@@ -12,6 +12,7 @@ from kerasda.backbones import pretrained, siglip
 from kerasda.backbones.presets import PRESETS
 
 BACKBONE = "siglip2_base"
+TOKENIZER_FILE = "tokenizer.json"
 
 
 def embed_texts(texts: Sequence[str], weights: str | Path | None = None) -> np.ndarray:
@@ -24,7 +25,7 @@ def embed_texts(texts: Sequence[str], weights: str | Path | None = None) -> np.n
     published = PRESETS[BACKBONE].published
     assert published is not None
     path = published.locate(weights)
-    tokenizer = tokenizers.Tokenizer.from_file(str(published.locate(weights, "tokenizer.json")))
+    tokenizer = tokenizers.Tokenizer.from_file(str(published.locate(weights, TOKENIZER_FILE)))
     tokenizer.truncation = tokenizers.Truncation(max_length=siglip.TEXT_LENGTH)
     encoded = map(tokenizer.compile().encode, map(str.lower, texts))
     tokens, places = np.unique([each.ids for each in encoded], return_inverse=True)

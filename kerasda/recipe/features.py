@@ -81,6 +81,8 @@ class FeatureExtractor:
         self.size = (preset.image_size, preset.image_size)
         is_slow = preset.is_transformer and not tf.config.list_physical_devices("GPU")
         self.quantized = is_slow and not exact
+        if name == text.BACKBONE:  # If this file cannot be had, say so before the slow pass.
+            preset.published.locate(weights, text.TOKENIZER_FILE)
         with preset.published.locate(weights).open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
         precision = "int8" if self.quantized else "float32"
