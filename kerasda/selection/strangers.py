@@ -12,6 +12,7 @@ NEIGHBOURS = 7
 CORE_ROWS, CORE_MARGIN = 10, 0.25
 LEAST_SHARE = 0.2  # This much of the target must be unlike both the source and any class's core.
 LEAST_GAP = 1.5  # Very unfamiliar rows must outnumber half familiar ones by this factor.
+WIDE_GAP = 3.0  # From this factor on, they count even if they have cores of their own.
 LEAST_SUPPORT = 0.92  # The candidates must agree this well on the rows that remain.
 
 
@@ -68,7 +69,12 @@ def find_strangers(vote: Vote) -> np.ndarray:
     like_core /= max(np.median(like_core[is_core]), 1e-6)
 
     is_stranger = (like_source < 0.35) | (like_core < 0.4)
-    is_large = np.mean((like_source < 0.3) & (like_core < 0.45)) >= LEAST_SHARE
-    is_apart = np.sum(like_source < 0.2) >= LEAST_GAP * np.sum(abs(like_source - 0.425) < 0.125)
+    unfamiliar = np.mean(like_source < 0.2)
+    half_familiar = np.mean(abs(like_source - 0.425) < 0.125)
+    coreless = np.mean((like_source < 0.3) & (like_core < 0.45))
+    # Strangers that settle in a class that the target lacks become that class's core.
+    is_group = (coreless >= LEAST_SHARE and unfamiliar >= LEAST_GAP * half_familiar) or (
+        unfamiliar >= max(LEAST_SHARE, WIDE_GAP * half_familiar)
+    )
     is_clear = not is_stranger.all() and vote.support[~is_stranger].mean() >= LEAST_SUPPORT
-    return is_stranger & (is_large and is_apart and is_clear)
+    return is_stranger & (is_group and is_clear)

@@ -43,6 +43,12 @@ def test_strangers_are_found_only_where_there_are_some(counts):
     )
 
 
+def test_strangers_are_found_where_they_take_the_place_of_absent_classes():
+    target, truth = clusters([30] * 4 + [0, 0] + [50] * 2, 1, shift=0.5)
+    target[truth >= 6] += 0.2 * CENTRES[truth[truth >= 6] - 2]
+    assert np.mean(find_strangers(voted(target)) == (truth >= 6)) > 0.9
+
+
 def test_the_estimate_follows_its_evidence():
     def estimate(doubted, agreed, labelled=0, right=0):
         return estimate_accuracy(doubted, np.arange(100) < agreed, np.arange(labelled) < right)
