@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import flatbuffers
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from kerasda_export.inference import InferenceGraph
@@ -35,6 +36,21 @@ MAPS: Table = PROBABILITIES | {3: {0: IMAGE_PROPERTIES, 1: {0: GREY}}}
 SEGMENTER: Table = MODEL | {0: "kerasda image segmenter", 3: [{2: [PIXELS], 3: [MAPS]}]}
 
 
+class _SharingBuilder(flatbuffers.Builder):
+    """Writes equal lists of zero points once. They are 8 bytes a channel, and nearly all zeros."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.offsets: dict[bytes, int] = {}
+
+    def CreateNumpyVector(self, values: np.ndarray) -> int:
+        if values.dtype != np.int64:
+            return super().CreateNumpyVector(values)
+        if (content := values.tobytes()) not in self.offsets:
+            self.offsets[content] = super().CreateNumpyVector(values)
+        return self.offsets[content]
+
+
 def labels_text(class_names: Sequence[str]) -> str:
     return "".join(f"{name}\n" for name in class_names)
 
@@ -50,7 +66,7 @@ def write(content: bytes, graph: InferenceGraph, path: Path) -> None:
     entry.name, entry.buffer = "TFLITE_METADATA", len(model.buffers)
     model.buffers.append(buffer)
     model.metadata = [*(model.metadata or []), entry]
-    builder = flatbuffers.Builder(len(content))
+    builder = _SharingBuilder(len(content))
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     path.write_bytes(builder.Output())
     with zipfile.ZipFile(path, "a") as attached:

@@ -113,6 +113,7 @@ def test_the_default_teachers_beat_the_source_alone_on_cartoons(
     floor = max(0.5, control.evaluate(target, verbose=0)[1] + 0.25)
     assert evaluate(classifier, target)["accuracy"] > floor
     assert classifier.classify(np.zeros((480, 640, 3), np.uint8))[0] == "unknown"
+    assert report["files"]["model.int8.tflite"]["size_bytes"] < 3e6
     assert report["verdict"] != "ready"  # So few images cannot show that.
     assert any("names" in name for name in report["candidates"])
 
