@@ -89,8 +89,10 @@ def run_control(task: str) -> dict[str, Any]:
         kerasda.adapt(source, stand_in, verbose=0).save(path)
     model = keras.saving.load_model(path)
     labels = unseen.scored_against(model.class_names).required_labels()
-    predicted = model.predict(unseen, verbose=0).argmax(axis=1)
-    return {"unseen": accuracy(predicted, labels, model.num_classes - 1)}
+    outputs, unknown = model.predict(unseen, verbose=0), model.num_classes - 1
+    # It would reject much of a target that it never saw, which would flatter adaptation.
+    outputs[:, unknown] *= unknown in labels
+    return {"unseen": accuracy(outputs.argmax(axis=1), labels, unknown)}
 
 
 def run_teachers(task: str) -> dict[str, Any]:
