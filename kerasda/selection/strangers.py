@@ -11,7 +11,7 @@ FEWEST_ROWS = 100  # In fewer, a group of strangers cannot be told from chance.
 NEIGHBOURS = 7
 CORE_ROWS, CORE_MARGIN = 10, 0.25
 LEAST_SHARE = 0.2  # This much of the target must be unlike both the source and any class's core.
-LEAST_GAP = 1.5  # Very unfamiliar rows must outnumber half familiar ones by this factor.
+LEAST_GAP = 1.9  # Very unfamiliar rows must outnumber half familiar ones by this factor.
 WIDE_GAP = 3.0  # From this factor on, they count even if they have cores of their own.
 LEAST_SUPPORT = 0.92  # The candidates must agree this well on the rows that remain.
 
