@@ -121,7 +121,7 @@ def consult(
     vote = committee.vote(features, np.r_[examples.labels, given[new_rows]], len(known))
     strangers = 0
     if names[-1] == UNKNOWN:
-        vote, strangers = with_strangers(vote, len(names))
+        vote, strangers = with_strangers(vote, len(names), given)
     if len(given):
         vote = corrected(vote, len(target) + np.arange(len(given)), given)
     return Lesson(vote, {name: x.target for name, x in features.items()}, examples, strangers)

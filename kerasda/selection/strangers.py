@@ -14,11 +14,21 @@ LEAST_SHARE = 0.2  # This much of the target must be unlike both the source and 
 LEAST_GAP = 1.9  # Very unfamiliar rows must outnumber half familiar ones by this factor.
 WIDE_GAP = 3.0  # From this factor on, they count even if they have cores of their own.
 LEAST_SUPPORT = 0.92  # The candidates must agree this well on the rows that remain.
+FEWEST_TO_REFUTE, REFUTING_SHARE = 3, 0.3
 
 
-def with_strangers(vote: Vote, num_outputs: int) -> tuple[Vote, int]:
-    """Returns the vote with any strangers as the last of its outputs, and how many they are."""
+def with_strangers(vote: Vote, num_outputs: int, labels: np.ndarray) -> tuple[Vote, int]:
+    """Returns the vote with any strangers as the last of its outputs, and how many they are.
+
+    There are none if the `labels`, which are those of the last rows, show the group to be known.
+    """
     is_stranger = find_strangers(vote)
+    is_suspected, is_known = is_stranger[len(is_stranger) - len(labels) :], labels < num_outputs - 1
+    # Users may skip strangers, so the suspects must also be a large share of the known labels.
+    enough = max(
+        FEWEST_TO_REFUTE, REFUTING_SHARE * is_known.sum(), np.sum(is_suspected & ~is_known)
+    )
+    is_stranger &= np.sum(is_suspected & is_known) < enough
 
     def widened(probabilities: np.ndarray) -> np.ndarray:
         padded = np.pad(probabilities, ((0, 0), (0, num_outputs - probabilities.shape[1])))

@@ -3,7 +3,7 @@ import pytest
 
 from kerasda.selection.committee import Features, vote
 from kerasda.selection.estimates import estimate_accuracy
-from kerasda.selection.strangers import find_strangers
+from kerasda.selection.strangers import find_strangers, with_strangers
 from tests.selection.test_selection import CENTRES, clusters
 
 SOURCE, LABELS = clusters([30] * 6, 0)
@@ -47,6 +47,18 @@ def test_strangers_are_found_where_they_take_the_place_of_absent_classes():
     target, truth = clusters([30] * 4 + [0, 0] + [50] * 2, 1, shift=0.5)
     target[truth >= 6] += 0.2 * CENTRES[truth[truth >= 6] - 2]
     assert np.mean(find_strangers(voted(target)) == (truth >= 6)) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("suspects_labels", "are_strangers"),
+    [([], True), ([6] * 10, True), ([0, 1], True), ([0] * 4 + [6] * 6, True), ([0] * 10, False)],
+)
+def test_labels_can_show_that_a_group_is_known(suspects_labels, are_strangers):
+    target = clusters([30] * 12, 1, shift=0.5)[0]
+    labelled, labels = clusters([2] * 6 + [len(suspects_labels)], 2, shift=0.5)
+    labels[12:] = suspects_labels
+    _, count = with_strangers(voted(np.r_[target, labelled]), 7, labels)
+    assert count > 150 if are_strangers else count == 0
 
 
 def test_the_estimate_follows_its_evidence():
