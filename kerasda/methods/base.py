@@ -352,8 +352,10 @@ class Method(keras.Model):
             if not weights:
                 raise ValueError(f"{type(self).__name__}'s {objective} has no trainable weights")
             if objective not in self.optimizers:
-                clone = type(self.optimizer).from_config(self.optimizer.get_config())
-                self.optimizers[objective] = clone if self.optimizers else self.optimizer
+                first = self.optimizer
+                self.optimizers[objective] = (
+                    type(first).from_config(first.get_config()) if self.optimizers else first
+                )
                 setattr(self, f"optimizer_for_{objective}", self.optimizers[objective])
             if not self.optimizers[objective].built:
                 self.optimizers[objective].build(weights)

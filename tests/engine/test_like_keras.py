@@ -166,3 +166,15 @@ def test_another_backend_is_refused(monkeypatch):
     monkeypatch.setattr(keras.backend, "backend", lambda: "jax")
     with pytest.raises(RuntimeError, match="KERAS_BACKEND=tensorflow"):
         DANN("digits_cnn")
+
+
+def test_a_schedule_of_ones_own_needs_no_registration():
+    class Halving(keras.optimizers.schedules.LearningRateSchedule):
+        def __call__(self, step):
+            return 0.1 * 0.5 ** keras.ops.cast(step, "float32")
+
+    ours, plain = pair()
+    for model in (ours, plain):
+        model.compile(keras.optimizers.SGD(Halving()), "sparse_categorical_crossentropy")
+        model.fit(X, Y, batch_size=8, epochs=1, shuffle=False, verbose=0)
+    np.testing.assert_allclose(ours.predict(X, verbose=0), plain.predict(X, verbose=0), atol=1e-5)
