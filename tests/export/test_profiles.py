@@ -106,6 +106,20 @@ def test_the_rules_refuse_the_files_of_other_profiles(bundle):
     assert broken == ["it has float tensors", "it uses DEQUANTIZE"]
 
 
+@pytest.mark.parametrize(("count", "wrong", "passes"), [(7, 1, True), (7, 2, False), (1, 1, False)])
+def test_one_stray_answer_among_few_does_not_fail_a_file(model, bundle, count, wrong, passes):
+    outputs = model(IMAGES).numpy()
+    rows = np.argsort(-outputs.max(axis=1))[:count]
+    expected = outputs[rows]
+    expected[:wrong] = np.roll(expected[:wrong], 1, axis=1)
+    arguments = bundle / "model.int8.onnx", profiles.INT8[1], CLASSIFICATION, IMAGES[rows], expected
+    if passes:
+        assert verify(*arguments).agreement == pytest.approx(6 / 7)
+    else:
+        with pytest.raises(ExportError, match="agrees with the Keras model on only"):
+            verify(*arguments)
+
+
 def test_without_its_runtime_a_file_is_held_to_the_rules(model, bundle, monkeypatch):
     monkeypatch.setitem(sys.modules, "cv2", None)
     path, data = bundle / "model.opencv.onnx", (CLASSIFICATION, IMAGES, model(IMAGES).numpy())
