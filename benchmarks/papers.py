@@ -42,7 +42,7 @@ class FullRateSHOT(SHOT):
 
 def fit(model: Method, steps: int, loss: Any = None, nesterov: bool = False, **data: Any) -> Method:
     optimizer = keras.optimizers.SGD(InversePower(steps), momentum=0.9, nesterov=nesterov)
-    model.compile(optimizer, loss)
+    model.compile(optimizer, loss, metrics=["accuracy"])
     length = {"steps": steps, "steps_per_epoch": data.pop("steps_per_epoch", steps)}
     model.fit(data.pop("source", None), batch_size=BATCH_SIZE, verbose=0, **length, **data)
     return model
