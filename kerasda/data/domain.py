@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import hashlib
+import operator
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -100,10 +101,15 @@ class Domain:
         sides = [max(region[2:]) for region in regions if region]
         return int(np.median(sides)) if sides else images.typical_side(sample.inputs)
 
-    def pixels(self, size: Size) -> np.ndarray:
-        """Returns the images as uint8 RGB `[N, *size, 3]`. Each size is decoded once."""
+    def pixels(self, size: Size, run: Callable[..., np.ndarray] = operator.call) -> np.ndarray:
+        """Returns the images as uint8 RGB `[N, *size, 3]`. Each size is decoded once.
+
+        Args:
+            size: Their height and width.
+            run: Applies the decoding to this domain, and may divide that among workers.
+        """
         if size not in self._decoded:
-            self._decoded[size] = images.decode(self._contents, size, self.name)
+            self._decoded[size] = run(lambda x: images.decode(x._contents, size, x.name), self)
         return self._decoded[size]
 
     def picture(self, row: int, longest_side: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kerasda.data import Domain
 from kerasda.data.conversion import opened, with_given_columns
-from kerasda.engine import monitoring, replicas, scoring
+from kerasda.engine import monitoring, replicas, scoring, workers
 from kerasda.engine.feed import Feed
 from kerasda.engine.feeder import ROLES, Feeder
 from kerasda.engine.loop import Loop
@@ -102,6 +102,8 @@ class Fit:
         for role, given in data.items():
             limit = self.steps_per_epoch and self.steps_per_epoch * sizes[role]
             domains[role] = model.input_format.domain(given, f"`{role}`", limit, role != "target")
+            if domains[role].image_files and model.input_format.takes_images:
+                domains[role].pixels(model.input_format.image_size, workers.divided)
             if len(domains) == 1:
                 model.build_for(domains[role], is_source=role == "source")
         validation = self.validation_data

@@ -32,6 +32,16 @@ class InputFormat:
     def rank(self) -> int | None:
         return None if self.shape is None else len(self.shape)
 
+    @property
+    def image_size(self) -> tuple[int, int]:
+        """The size at which image files are read."""
+        height, width, *_ = *(self.shape or ()), None, None
+        return height or DEFAULT_SIDE, width or DEFAULT_SIDE
+
+    @property
+    def takes_images(self) -> bool:
+        return self.rank in (None, 2) or images.is_image(self.shape or ())
+
     def domain(
         self, data: Any, name: str, limit: int | None = None, labelled: bool | None = None
     ) -> Domain:
@@ -81,9 +91,9 @@ class InputFormat:
 
     def _from_pixels(self, domain: Domain) -> np.ndarray:
         shape = self.shape or (None, None, 3)
-        if len(shape) != 2 and not images.is_image(shape):
+        if not self.takes_images:
             raise ValueError(f"{domain.name} holds images, but the backbone takes shape {shape}")
-        pixels = domain.pixels((shape[0] or DEFAULT_SIDE, shape[1] or DEFAULT_SIDE))
+        pixels = domain.pixels(self.image_size)
         black, white = self.value_range or PIXELS
         if shape[2:] == (3,) and (black, white) == PIXELS:
             return pixels

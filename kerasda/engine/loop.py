@@ -58,9 +58,7 @@ class Loop:
             if epoch > first_epoch:
                 feeder.next_epoch()
             replicas.require_agreement(
-                lambda: f"{schedule.position.step} {fingerprint(feeder.domains.values())}",
-                "The workers differ in their data or their step. Give each the same inputs, seed "
-                "any shuffling, and keep checkpoints where all can read them.",
+                lambda: f"{schedule.position.step} {fingerprint(feeder.domains.values())}"
             )
             model.reset_metrics()
             self.callbacks.on_epoch_begin(epoch)

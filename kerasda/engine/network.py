@@ -8,8 +8,9 @@ import tensorflow as tf
 from keras import activations, layers, ops
 
 from kerasda import graph
+from kerasda.data import Domain
 from kerasda.data.storage import stack
-from kerasda.engine import replicas
+from kerasda.engine import replicas, workers
 from kerasda.graph import kernels
 from kerasda.losses.common import as_rows
 from kerasda.progress import track
@@ -142,8 +143,11 @@ class Network:
         def trunk(x: Tensor) -> Tensor:
             return ops.cast(self.compute("inputs", x, self.trunk_output), "float32")
 
-        outputs = map(np.asarray, self.map_batches("trunk", trunk, inputs))
-        return stack(track(outputs, len(inputs), f"Features of {name}"))
+        def run(share: Domain) -> np.ndarray:
+            outputs = self.map_batches("trunk", trunk, np.asarray(share.inputs))
+            return stack(track(map(np.asarray, outputs), len(share), f"Features of {name}"))
+
+        return workers.divided(run, Domain(inputs))
 
     def infer(self, columns: dict[str, np.ndarray], names: Sequence[str]) -> list[np.ndarray]:
         """Returns some activations for all rows, in inference mode, as one vector a row."""

@@ -46,7 +46,7 @@ def in_scope(method: Callable[..., Any]) -> Any:
 
 def is_chief(strategy: tf.distribute.Strategy) -> bool:
     """Says whether this process is the one that writes results."""
-    if not _has_workers(strategy):
+    if not has_workers(strategy):
         return True
     return (
         strategy.cluster_resolver.task_type != "evaluator" and strategy.extended.should_checkpoint
@@ -119,18 +119,21 @@ def outside_strategy(work: Callable[[], Any]) -> Any:
 def from_chief(value: int) -> int:
     """Returns the chief's value on every worker: a new variable is broadcast from there."""
     strategy = tf.distribute.get_strategy()
-    return int(tf.Variable(int(value), dtype="int64").numpy()) if _has_workers(strategy) else value
+    return int(tf.Variable(int(value), dtype="int64").numpy()) if has_workers(strategy) else value
 
 
-def require_agreement(describe: Callable[[], str], message: str) -> None:
+def require_agreement(describe: Callable[[], str]) -> None:
     """Raises `ValueError` on every worker unless all of them describe the same thing."""
     strategy = tf.distribute.get_strategy()
-    if _has_workers(strategy):
+    if has_workers(strategy):
         digest = tf.constant([list(hashlib.sha256(describe().encode()).digest())], "float32")
         digests = strategy.gather(strategy.run(tf.identity, (digest,)), axis=0)
         if tf.reduce_any(digests != digest):
-            raise ValueError(message)
+            raise ValueError(
+                "The workers differ in their data or their step. Give each the same inputs, seed "
+                "any shuffling, and keep checkpoints where all can read them."
+            )
 
 
-def _has_workers(strategy: tf.distribute.Strategy) -> bool:
+def has_workers(strategy: tf.distribute.Strategy) -> bool:
     return isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)

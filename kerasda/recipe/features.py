@@ -19,6 +19,7 @@ from kerasda import backbones
 from kerasda.backbones import text
 from kerasda.data import Domain
 from kerasda.data.storage import slices, stack
+from kerasda.engine import workers
 from kerasda.methods import Method
 from kerasda.progress import track
 from kerasda_runtime import usable_cores
@@ -64,7 +65,8 @@ class FeatureExtractor:
 
     On a CPU a transformer runs in LiteRT with int8 weights, which is several times faster than
     float32. LiteRT quantizes activations token by token; ONNX Runtime's one scale for a whole
-    tensor would not survive DINOv2's outliers.
+    tensor would not survive DINOv2's outliers. Workers that made it under their strategy each
+    take a share of the images.
 
     Args:
         name: The name of a pretrained backbone.
@@ -88,8 +90,12 @@ class FeatureExtractor:
         precision = "int8" if self.quantized else "float32"
         self.path = cache_folder() / f"{name}-{digest}-{precision}-v{CACHE_VERSION}.sqlite"
         self._run: Callable[[np.ndarray], np.ndarray] | None = None
+        self._strategy = tf.distribute.get_strategy()
 
     def __call__(self, domain: Domain) -> np.ndarray:
+        return workers.divided(self._extract, domain, self._strategy)
+
+    def _extract(self, domain: Domain) -> np.ndarray:
         with self._cache() as cache:
             # One of several duplicate images is enough.
             missing = {key: at for at, key in enumerate(domain.digests) if not _stored(cache, key)}

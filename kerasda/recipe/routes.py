@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from kerasda.data import Domain
-from kerasda.engine import replicas
+from kerasda.engine import replicas, workers
 from kerasda.methods import Method
 from kerasda.recipe import memory, pictures, plans, splitting, updating, verdict
 from kerasda.recipe.features import OWN, Extractor, OwnFeatures
@@ -64,9 +64,7 @@ def update(
 ) -> None:
     """Teaches an earlier model a new target. Its class statistics stand in for the source."""
     footage = _sort_footage(student, job, None, plans.MOST_TARGET_ROWS)
-    teachers, examples = replicas.outside_strategy(
-        partial(memory.recall, earlier, job.names, weights)
-    )
+    teachers, examples = memory.recall(earlier, job.names, weights)
     lesson = _consult(student, job, footage, teachers, examples)
     taught = _taught_rows(student, footage, lesson)
     compared = footage.images.take(np.arange(len(footage.images))[:COMPARED_ROWS])
@@ -121,7 +119,8 @@ def _sort_footage(
     positions = order[without(job.target, job.labelled if is_recipe else None)[order]][:most_rows]
     images = job.target.take(positions)
     for domain in filter(None, (source, images, job.labelled)):
-        domain.pixels(size)  # This names all unreadable files at once, before any slow work.
+        # This names all unreadable files at once, before any slow work.
+        domain.pixels(size, workers.divided)
     empty = np.zeros((0, *size, 3), np.uint8)
     if job.may_reject and is_recipe:
         kept, empty = plans.without_flat_frames(model, source, images)

@@ -6,13 +6,17 @@ python -m tests.engine.replicated OUT.npz METHOD...
 import json
 import os
 import sys
+from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasda.engine import replicas
+import kerasda
+from kerasda.engine import network, replicas
 from kerasda.methods import METHODS
+from kerasda_runtime import read_image
 from tests.shifts import shapes, small_backbone
 
 
@@ -38,6 +42,25 @@ def results(name, strategy, target_seed=1):
     return {f"{name} {key}": value for key, value in found.items()}
 
 
+def divided_work(folder, strategy):
+    """Trains a frozen backbone on files, and counts those read and the rows that it is run on."""
+    with strategy.scope():
+        backbone = small_backbone()
+        backbone.trainable = False
+        model = METHODS["coral"](backbone, bottleneck_units=8, input_range=(0, 255), seed=0)
+    model.compile(keras.optimizers.SGD(0.02))
+    with (
+        mock.patch.object(kerasda.data.images, "read_image", wraps=read_image) as read,
+        mock.patch.object(network, "track", wraps=network.track) as passes,
+    ):
+        model.fit(folder / "source", target=folder / "target", batch_size=8, steps=4, verbose=0)
+    return {
+        "weights": np.concatenate([np.ravel(weight) for weight in model.weights]),
+        "files read": read.call_count,
+        "frozen rows": sum(call.args[1] for call in passes.call_args_list),
+    }
+
+
 def main(path, *names):
     (processor,) = tf.config.list_physical_devices("CPU")
     if "TF_CONFIG" in os.environ:
@@ -48,12 +71,19 @@ def main(path, *names):
         )
         strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     assert strategy.num_replicas_in_sync == 2
-    np.savez(path, **{key: x for name in names for key, x in results(name, strategy).items()})
+    found = {key: x for name in names for key, x in results(name, strategy).items()}
     if "TF_CONFIG" in os.environ:
+        folder = Path(path).parent
+        found |= divided_work(folder, strategy)
+        try:
+            divided_work(folder / "damaged", strategy)
+        except ValueError as error:
+            print(error)
         try:
             results("dann", strategy, json.loads(os.environ["TF_CONFIG"])["task"]["index"])
         except ValueError as error:
             print(error)
+    np.savez(path, **found)
 
 
 if __name__ == "__main__":
