@@ -22,6 +22,7 @@ from kerasda.methods.translating import Translating
 from kerasda.recipe.features import FeatureExtractor, feature_backbone
 
 EPOCHS = 5
+OFFICE31 = {"benchmark": "office31"}
 
 
 class Variant(NamedTuple):
@@ -29,6 +30,7 @@ class Variant(NamedTuple):
     options: dict[str, Any] | None = None
     labels_per_class: int = 0
     steps: int | None = None
+    is_full_length: bool = False
 
 
 MAIN = {
@@ -43,6 +45,14 @@ ABLATIONS = {
     "rman, uniform": Variant("rman", {"distribution": "uniform"}),
     "dah, 16 bits": Variant("dah", {"bits": 16}),
     "dah, 128 bits": Variant("dah", {"bits": 128}),
+}
+FULL_LENGTH = {
+    f"{name}, full length": Variant(name, is_full_length=True)
+    for name in ("source_only", "cdan", "mdd", "shot")
+}
+STRONGER = {
+    "ddc, weight 0.03": Variant("ddc", {"weight": 0.03}),
+    "jan, weight 1": Variant("jan", {"weight": 1.0}),
 }
 LONGER = {
     "source_only, 5,000 steps": Variant("source_only", steps=5000),
@@ -74,7 +84,7 @@ def variants_of(benchmark: str) -> dict[str, Variant]:
     on_features = {
         name: each for name, each in MAIN.items() if not METHODS[each.method].needs_images
     }
-    return on_features | (ABLATIONS if benchmark == "office31" else {})
+    return on_features | (FULL_LENGTH | STRONGER | ABLATIONS if benchmark == "office31" else {})
 
 
 def seeds_of(variant: Variant) -> range:
@@ -103,7 +113,8 @@ def run(benchmark: str, task: str, variant: Variant, seed: int) -> dict[str, flo
             scored = target.take(np.setdiff1d(np.arange(len(target)), rows))
     model = METHODS[variant.method](backbone, seed=seed, **variant.options or {})
     model.compile()
-    steps = variant.steps or model.default_steps
+    steps = model.steps_for(source, target) if variant.is_full_length else model.default_steps
+    steps = variant.steps or steps
     length: dict[str, Any] = {"epochs": EPOCHS, "steps_per_epoch": steps // EPOCHS}
     model.fit(source, target=target, target_labelled=labelled, verbose=0, **length)
     if isinstance(model, Translating) and seed == 0 and not variant.steps:
@@ -134,6 +145,22 @@ def table_row(records: Records, benchmark: str, name: str, metric: str = "accura
     return [name, *(cells.get(task, "not run") for task in TASKS[benchmark]), mean, str(len(seeds))]
 
 
+def write_gains(records: Records) -> None:
+    """Writes each method's gain on Office-31, over a source-only run of the same length."""
+
+    def mean(name: str) -> float:
+        return float(np.mean([x["accuracy"] for x in records.find(variant=name, **OFFICE31)]))
+
+    published, rows = PUBLISHED["office31"], []
+    for name, variant in (MAIN | STRONGER | FULL_LENGTH).items():
+        is_run = records.find(variant=name, **OFFICE31)
+        if is_run and variant.method in published.keys() - {"source_only"}:
+            control = "source_only, full length" if variant.is_full_length else "source_only"
+            theirs = float(published[variant.method]) - float(published["source_only"])
+            rows.append([name, f"{mean(name) - mean(control):+.1f}", f"{theirs:+.1f}"])
+    write_table("gains", ["method", "gain", "published gain"], sorted(rows))
+
+
 def write_tables(records: Records) -> None:
     for benchmark, tasks in TASKS.items():
         rows = [
@@ -142,6 +169,7 @@ def write_tables(records: Records) -> None:
         ]
         header = ["method", *tasks, "mean", "seeds", PUBLISHED_HEADING[benchmark]]
         write_table(benchmark, header, rows)
+    write_gains(records)
     hashes = ("dah, 16 bits", "dah", "dah, 128 bits")
     rows = [table_row(records, "office31", name, "map") for name in hashes]
     write_table("retrieval", ["method", *TASKS["office31"], "mean", "seeds"], rows)

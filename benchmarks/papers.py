@@ -7,7 +7,7 @@ writes its table in `docs/benchmarks/methods.md`.
 import argparse
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 from keras import layers
@@ -34,10 +34,6 @@ class InversePower(keras.optimizers.schedules.LearningRateSchedule):
 
     def get_config(self) -> dict[str, int]:
         return {"steps": self.steps}
-
-
-class FullRateSHOT(SHOT):
-    objective_rates: ClassVar[dict[str, float]] = {}
 
 
 def fit(model: Method, steps: int, loss: Any = None, nesterov: bool = False, **data: Any) -> Method:
@@ -80,7 +76,7 @@ def as_in_shot(adapts: bool, source: Domain, target: Domain) -> Method:
     if not adapts:
         return model
     epoch = len(target) // BATCH_SIZE
-    model, steps = FullRateSHOT(backbone, **options), SHOT_TARGET_EPOCHS * epoch
+    model, steps = SHOT(backbone, encoder_rate=1, **options), SHOT_TARGET_EPOCHS * epoch
     return fit(model, steps, nesterov=True, target=target, steps_per_epoch=epoch)
 
 

@@ -52,7 +52,8 @@ class Fit:
             )
         per_epoch = self.steps_per_epoch or max(-(-len(domains[r]) // sizes[r]) for r in domains)
         done = self.initial_epoch * per_epoch
-        epochs = self.initial_epoch + math.ceil((self.steps or model.default_steps) / per_epoch)
+        steps = self.steps or model.steps_for(*domains.values())
+        epochs = self.initial_epoch + math.ceil(steps / per_epoch)
         epochs = epochs if self.epochs is None else self.epochs
 
         callbacks = scoring.listed(self.callbacks, model, self.verbose, per_epoch, epochs)

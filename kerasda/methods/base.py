@@ -67,7 +67,7 @@ class Method(keras.Model):
     adapts_on: ClassVar[tuple[str, ...]] = ("source", "target", "target_labelled")
     """The roles that a step gets after the warm-up, where the user gave them."""
     objective_rates: ClassVar[dict[str, float]] = {}
-    """The learning rate of an objective, as a share of the optimizer's."""
+    """What `objective_rate` gives for each objective, where that is not 1."""
     needs_classes: ClassVar[bool] = False
     needs_images: ClassVar[bool] = False
     needs_masks: ClassVar[bool] = False
@@ -175,6 +175,10 @@ class Method(keras.Model):
         adaptation = self.adaptation_terms(source, target)
         yield "joint", self.task_terms(batch) | adaptation
 
+    def objective_rate(self, objective: str) -> float:
+        """Returns an objective's learning rate, as a share of the optimizer's."""
+        return self.objective_rates.get(objective, 1.0)
+
     def target_parts(self) -> tuple[keras.Model, keras.Model]:
         """Returns the backbone and the head that predict target inputs."""
         return self.backbone, self.head
@@ -202,8 +206,13 @@ class Method(keras.Model):
 
     @property
     def default_steps(self) -> int:
-        """Unless told, `fit` runs any warm-up and then 1,000 steps, or 500 for a head."""
+        """On a small dataset, `fit` runs any warm-up and then 1,000 steps, or 500 for a head."""
         return round((1000 if self.backbone.trainable_weights else 500) / (1 - self.warmup))
+
+    def steps_for(self, *domains: Domain) -> int:
+        """Returns the default length of `fit`, which grows with the largest domain, to a limit."""
+        small = 15_000 if self.backbone.trainable_weights else 1000
+        return round(self.default_steps * np.clip(max(map(len, domains)) / small, 1, 4))
 
     # The one training step.
 
@@ -257,7 +266,7 @@ class Method(keras.Model):
 
     def _minimize(self, objective: str, loss: Tensor, tape: tf.GradientTape) -> None:
         weights, optimizer = self._all_objectives()[objective], self.optimizers[objective]
-        rate = self.objective_rates.get(objective, 1.0)
+        rate = self.objective_rate(objective)
         if self.compiled_with.anneal:
             rate = rate * self.schedule.annealing()
         slow = {id(w) for each in (self.backbone, self.target_parts()[0]) for w in each.weights}
@@ -459,7 +468,7 @@ class Method(keras.Model):
             batch_size: The size for each domain, or a pair for source and target, to which a third
                 may be added for `target_labelled`. Defaults to that of a batched dataset, or else
                 to the method's `default_batch_size`.
-            epochs: Defaults to as many as make the method's `default_steps`.
+            epochs: Defaults to as many as make the steps that `steps_for` gives.
             validation_split: The share of the source to hold out, drawn at random.
             steps_per_epoch: Defaults to what covers the larger domain; the smaller one cycles.
             target: Inputs from the target. Any labels that they have are ignored.

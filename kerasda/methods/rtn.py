@@ -15,13 +15,16 @@ class RTN(Method):
     `L = task(f_T + Delta(f_T)) + ramp * (weight * MMD^2(z (x) f_T) + entropy_weight * H(f_T))`
 
     The source is classified through a small residual `Delta` on the target's logits `f_T`, which
-    are what the model predicts with. The MMD has five kernels, as in the authors' code.
+    are what the model predicts with. The MMD has five kernels, as in the authors' code. There,
+    SGD and weight decay keep `Delta` small. Adam would let it take over the classifier's work, so
+    we add `residual_weight * mean(Delta^2)`.
 
     Args:
         weight: The factor on the MMD on the outer product of the `aligned_layers`.
         entropy_weight: The factor on the entropy of target predictions.
         aligned_layers: The factors of that product, by name.
         residual: Whether to use `Delta` at all.
+        residual_weight: The factor on its mean square.
         *args, **kwargs: See `Method`.
     """
 
@@ -34,6 +37,7 @@ class RTN(Method):
         entropy_weight: float = 0.05,
         aligned_layers: Sequence[str] = ("bottleneck", "logits"),
         residual: bool = True,
+        residual_weight: float = 1.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
@@ -41,6 +45,7 @@ class RTN(Method):
         self.entropy_weight = entropy_weight
         self.aligned_layers = aligned_layers
         self.residual = residual
+        self.residual_weight = residual_weight
 
     def build_parts(self, shapes: dict[str, Shape]) -> None:
         self.source_classifier = ResidualClassifier() if self.residual else layers.Identity()
@@ -48,8 +53,12 @@ class RTN(Method):
 
     def task_terms(self, batch: Batch) -> Terms:
         self.supervision.update_metrics(source := batch["source"])
-        source = self.network.with_logits(source, self.source_classifier(source["logits"]))
-        return {"task_loss": self.supervision.loss(batch | {"source": source})}
+        shifted = self.network.with_logits(source, self.source_classifier(source["logits"]))
+        residual = ops.mean(ops.square(shifted["logits"] - source["logits"]))
+        return {
+            "task_loss": self.supervision.loss(batch | {"source": shifted}),
+            "residual_loss": self.residual_weight * residual,
+        }
 
     def adaptation_terms(self, source: View, target: View) -> Terms:
         sources, targets = ([view[z] for z in self.aligned_layers] for view in (source, target))

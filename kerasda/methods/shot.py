@@ -1,6 +1,7 @@
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
+import numpy as np
 from keras import ops
 
 from kerasda import losses
@@ -25,17 +26,30 @@ class SHOT(Method):
 
     Args:
         weight: The factor on the pseudo-label term.
+        encoder_rate: The learning rate on the target, as a share of the optimizer's. Defaults to
+            0.3 on a frozen backbone, else to 0.03, as a whole network would merge classes.
+        least_share: A class gets no centroid if it is predicted less than this often, relative to
+            an even share. Try 0.3 where the target lacks some classes.
         *args, **kwargs: See `Method`.
     """
 
     needs_classes = True
     adapts_on = ("target", "target_labelled")
     requires = ("target",)
-    objective_rates: ClassVar[dict[str, float]] = {"encoder": 0.03}
 
-    def __init__(self, *args: Any, weight: float = 0.3, warmup: float = 0.5, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        weight: float = 0.3,
+        encoder_rate: float | None = None,
+        least_share: float = 0.0,
+        warmup: float = 0.5,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(*args, warmup=warmup, **kwargs)
         self.weight = weight
+        self.encoder_rate = self.or_default(encoder_rate, if_frozen=0.3, if_learning=0.03)
+        self.least_share = least_share
         self.has_new_head = self.head is None
 
     def build_parts(self, shapes: dict[str, Shape]) -> None:
@@ -52,6 +66,8 @@ class SHOT(Method):
         target = feed["target"].sample(parts.SAMPLE_ROWS)
         features, membership = self.network.infer(target, ["bottleneck", "outputs"])
         features = unit_length(features)
+        predicted = np.bincount(membership.argmax(axis=1), minlength=membership.shape[1])
+        membership = membership * (predicted >= self.least_share * predicted.mean())
         for _ in range(2):  # From soft predictions, then from the hard assignments that follow.
             self.centroids.assign(unit_length(ops.matmul(ops.transpose(membership), features)))
             membership = self._pseudo_labels(features)
@@ -64,6 +80,9 @@ class SHOT(Method):
 
     def objectives(self) -> Objectives:
         return {"encoder": self.network.encoder_weights}
+
+    def objective_rate(self, objective: str) -> float:
+        return self.encoder_rate if objective == "encoder" else 1.0
 
     def objective_terms(self, batch: Batch) -> Iterator[tuple[str, Terms]]:
         batch = self.network(batch)

@@ -64,7 +64,7 @@ def compare(
     for name, method in classes.items():
         model = method(feature_backbone(source.input_shape[0]), seed=seed)
         model.compile()
-        model.fit(source, target=target, steps=steps or model.default_steps, verbose=0)
+        model.fit(source, target=target, steps=steps or model.steps_for(source, target), verbose=0)
         result: dict[str, Any] = {"method": name, "score": round(score(model, target), 4)}
         if labels is not None:
             right = int(np.sum(model.predict(scored, verbose=0).argmax(axis=1) == labels))

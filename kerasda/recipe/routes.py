@@ -94,7 +94,8 @@ def adapt_directly(
     footage = _sort_footage(model, job, source, None, is_recipe=not method)
     trained, validation = splitting.hold_out(source)
     domains = (x.with_mixed_resampling(model.built_shape[1:3]) for x in (trained, footage.adapted))
-    plan = Plan(next(domains), next(domains), footage.labelled, model.default_steps)
+    steps = model.steps_for(trained, footage.images)
+    plan = Plan(next(domains), next(domains), footage.labelled, steps)
     if method:
         model.account.choices.append(f"The method is {method}, as asked.")
     else:

@@ -115,7 +115,7 @@ def test_shot():
     def loss():
         outputs, pseudo = plain.outputs(TARGET), plain.task(TARGET, membership.argmax(axis=1))
         total = entr(outputs).sum(axis=1).mean() + divergence(outputs, shares) + 0.7 * pseudo
-        return model.objective_rates["encoder"] * total
+        return 0.03 * total
 
     step()
     plain.assert_descended(backbone=loss, head=lambda: 0)

@@ -153,14 +153,15 @@ def test_a_joint_method_descends_the_sum_of_its_terms(method):
 
 
 def test_rtn_trains_the_source_through_its_residual_and_predicts_without_it():
-    model, step = second_step(methods.RTN, weight=0.7, entropy_weight=0.2)
+    model, step = second_step(methods.RTN, weight=0.7, entropy_weight=0.2, residual_weight=90)
 
     def loss():
         source = model.source_classifier(logits(model, X))
         mmd = losses.tensor_mmd(*([model.backbone(x), logits(model, x)] for x in (X, TARGET)))
         entropy = tf.reduce_mean(losses.entropy(model(TARGET)))
         classes = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(Y, source))
-        return classes + RAMP * (0.7 * mmd + 0.2 * entropy)
+        residual = tf.reduce_mean(tf.square(source - logits(model, X)))
+        return classes + 90 * residual + RAMP * (0.7 * mmd + 0.2 * entropy)
 
     assert_step_equals(model, step, lambda: descend(loss, model))
 
