@@ -283,3 +283,14 @@ def test_a_loss_that_is_not_finite_is_named_and_the_weights_are_kept():
 def test_bad_input_is_named(source, target, backbone, message):
     with pytest.raises(ValueError, match=message):
         fitted(source, target=target, backbone=backbone)
+
+
+@pytest.mark.parametrize(("rows", "steps"), [(100, 5), (30_000, 10), (90_000, 20)])
+def test_the_default_length_follows_the_larger_domain(rows, steps):
+    class Brief(DAN):
+        default_steps = 5
+
+    model = Brief(dense_backbone(), bottleneck_units=4)
+    model.compile(run_eagerly=True)
+    model.fit(blobs(30, 0), target=blobs(rows, 1)[0], steps_per_epoch=1, verbose=0)
+    assert model.schedule.position.step == steps

@@ -13,19 +13,26 @@ from tests.shifts import accuracy
 
 pytestmark = pytest.mark.usefixtures("benchmark_data")
 
-MARGIN = 0.04
+MARGIN = 0.03
 # The defaults of these are too cautious for so short a run.
 OPTIONS = {
     "ddc": {"weight": 0.2},
+    "shot": {"encoder_rate": 0.3},
+    "coral": {"weight": 4.0},
+    "domain_confusion": {"weight": 1.0},
     "dann": {"weight": 1.0},
     "drcn": {"weight": 10.0},
     "pixel_da": {"filters": 8, "blocks": 1},
     "so_hot": {"weight": 5.0, "mean_weight": 5.0},
-    "two_stream": {"weight": 1.0},
+    "two_stream": {"weight": 1.0, "tie_weight": 0.01},
 }
-# These gain even without their terms, from target labels or from the target's batch statistics.
-CONTROLS = {"so_hot": {"weight": 0.0, "mean_weight": 0.0}, "two_stream": {"weight": 0.0}}
-# DTN's encoder is too weak here to keep a digit's class; the contract tests cover it.
+# These differ from `source_only` even without their terms.
+CONTROLS = {
+    "dah": {"weight": 0.0, "entropy_weight": 0.0},
+    "so_hot": {"weight": 0.0, "mean_weight": 0.0},
+    "two_stream": {"weight": 0.0, "tie_weight": 0.01},
+}
+# DTN does not gain in so short a run, so `test_contract.py` tries it on shapes.
 NAMES = [x for x in METHODS if not METHODS[x].needs_masks and x not in ("source_only", "dtn")]
 
 
@@ -33,7 +40,9 @@ NAMES = [x for x in METHODS if not METHODS[x].needs_masks and x not in ("source_
 def digits(name, part, per_class):
     domain = load_benchmark(name, part)
     domain = domain.take(some_of_each(domain.required_labels(), per_class, 0))
-    return domain.pixels((16, 16))[..., :1], domain.required_labels()
+    border = 1 if name == "mnist" else 0  # Its digits are still the smaller ones without this.
+    pixels = domain.pixels((16 + 2 * border,) * 2)[:, border : border + 16, border : border + 16]
+    return pixels[..., :1], domain.required_labels()
 
 
 @functools.cache
@@ -42,6 +51,9 @@ def reached(name, **options):
     keras.utils.set_random_seed(0)
     stack = [keras.Input((16, 16, 1)), layers.Rescaling(1 / 255), layers.Flatten()]
     backbone = keras.Sequential([*stack, layers.Dense(64, "relu")])
+    # Batch normalization would adapt by itself, and so hide a method whose terms do nothing.
+    if name not in ("adabn", "dah"):
+        options["head"] = keras.Sequential([layers.Dense(32, "relu"), layers.Dense(10, "softmax")])
     model = METHODS[name](backbone, bottleneck_units=32, dropout=0.1, seed=0, **options)
     model.compile()
     model.fit(

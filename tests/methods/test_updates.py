@@ -194,6 +194,16 @@ def test_shot_adapts_without_a_source_and_keeps_the_classifier():
     assert not np.array_equal(model.backbone.get_weights()[0], backbone)
 
 
+def test_shot_can_leave_out_a_class_that_the_target_lacks():
+    inputs, labels = blobs(300, 1)
+    rows = np.r_[np.flatnonzero(labels < 2), 2, 5]  # Two inputs look like the third class.
+    for least_share, classes in ((0.0, 3), (0.3, 2)):
+        model = methods.SHOT(dense_backbone(), least_share=least_share, seed=0)
+        model.compile()
+        model.fit(blobs(300, 0), target=inputs[rows], steps=200, verbose=0)
+        assert np.count_nonzero(np.any(model.centroids.numpy(), axis=1)) == classes
+
+
 def test_adabn_stores_the_targets_exact_statistics():
     norm, (target, _) = layers.BatchNormalization(), blobs(2000, 1, shift=3.0)
     model = methods.AdaBN(keras.Sequential([keras.Input((4,)), norm]), 3)
