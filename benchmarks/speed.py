@@ -25,6 +25,11 @@ LIBRARIES = {
     "skada": "with_torch",
     "pytorch_adapt": "with_torch",
 }
+PACKAGES = {
+    "adapt": "adapt.feature_based",
+    "skada": "skada.deep",
+    "pytorch_adapt": "pytorch_adapt.hooks",
+}
 METHODS = ("dann", "coral", "cdan", "dan")
 # On the larger networks, the method is a negligible share of a step.
 WORKLOADS = [
@@ -32,9 +37,12 @@ WORKLOADS = [
     *((name, "dann", "arrays") for name in ("mobilenet_v2", "resnet18")),
     ("mobilenet_v2", "dann", "JPEG"),
 ]
+WHOLE_FITS = (200, 1000, 10_000)  # These are steps of DANN on the head.
 
 
 def measure(library: str, work: Workload) -> dict[str, Any]:
+    # This is not timed, and comes first so that each library sets TensorFlow up its own way.
+    importlib.import_module(PACKAGES.get(library, library))
     module = importlib.import_module(f"benchmarks.peers.{LIBRARIES[library]}")
     start = time.perf_counter()
     getattr(module, f"{library}_fit")(work)
@@ -42,6 +50,7 @@ def measure(library: str, work: Workload) -> dict[str, Any]:
     return {
         "images_per_second": (2 * len(work) / epochs).round(1).tolist(),
         "start_seconds": round(work.epoch_ends[0] - start - np.median(epochs), 1),
+        "seconds": round(work.epoch_ends[-1] - start, 1),
         "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
     }
 
@@ -58,9 +67,9 @@ def matrix_product_peak() -> float:
     return 2 * len(matrix) ** 3 / min(times)
 
 
-def compare(name: str, method: str, inputs: str) -> dict[str, Any]:
+def compare(name: str, method: str, inputs: str, steps: int = 0) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", __spec__.name, "--one", name, method]
+        command = [sys.executable, "-m", __spec__.name, "--one", name, method, f"--steps={steps}"]
         if inputs == "JPEG":
             Workload(method, name).write_photos(Path(folder))
             command += ["--folder", folder]
@@ -104,16 +113,31 @@ def write_tables(records: Records, peak: float) -> None:
     write_table("start", header, costs)
 
 
+def write_whole_fits(records: Records) -> None:
+    rows = []
+    for row in records.find():
+        ours, *peers = seconds = [run["seconds"] for run in row["runs"].values()]
+        rows.append([f"{row['steps']:,}", *map(str, seconds), f"**{min(peers) / ours:.1f}**"])
+    write_table("whole fits", ["steps", *LIBRARIES, "times the fastest peer"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--one", nargs=2, metavar=("NETWORK", "METHOD"), help="print a single run")
     parser.add_argument("--library", default="kerasda", choices=list(LIBRARIES))
     parser.add_argument("--folder", type=Path)
+    parser.add_argument("--steps", type=int)
     arguments = parser.parse_args()
     if arguments.one:
         name, method = arguments.one
-        print(json.dumps(measure(arguments.library, Workload(method, name, arguments.folder))))
+        work = Workload(method, name, arguments.folder, arguments.steps)
+        print(json.dumps(measure(arguments.library, work)))
         return
+    fits = Records("whole_fits")
+    for steps in WHOLE_FITS:
+        if not fits.find(steps=steps):
+            fits.add(steps=steps, runs=compare("head", "dann", "arrays", steps))
+    write_whole_fits(fits)
     records = Records("speed")
     for name, method, inputs in WORKLOADS:
         if not records.find(**(key := {"network": name, "method": method, "inputs": inputs})):

@@ -38,12 +38,14 @@ class Workload:
         method: `dann`, `coral`, `cdan` or `dan`.
         name: One of `NETWORKS`.
         folder: Holds `source` and `target` as class folders of JPEG files, if those are the input.
+        steps: The length of the whole run, if it is not the network's usual one.
         epoch_ends: Each library calls `end_epoch` to fill it.
     """
 
     method: str
     name: str
     folder: Path | None = None
+    steps: int | None = None
     epoch_ends: list[float] = field(default_factory=list)
 
     @property
@@ -51,7 +53,9 @@ class Workload:
         return NETWORKS[self.name]
 
     def __len__(self) -> int:
-        return self.network.batch_size * self.network.steps
+        return self.network.batch_size * (
+            self.steps // EPOCHS if self.steps else self.network.steps
+        )
 
     def end_epoch(self, *_: object) -> None:
         self.epoch_ends.append(time.perf_counter())
