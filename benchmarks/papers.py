@@ -51,7 +51,7 @@ def as_in_dann(make: Callable[..., Method], source: Domain, target: Domain) -> M
     for filters in (32, 48):
         stack += [layers.Conv2D(filters, 5, activation="relu"), layers.MaxPooling2D()]
     backbone = keras.Sequential([*stack, layers.Flatten()])
-    hidden = [layers.Dense(100, "relu") for _ in range(2)]
+    hidden = [layers.Dense(100, "relu", name=name) for name in ("fc3", "fc4")]
     head = keras.Sequential([*hidden, layers.Dense(10, "softmax")])
     model = make(backbone, head=head, input_range=(0, 255), seed=0)
     return fit(model, DANN_STEPS, source=source, target=target)
@@ -89,7 +89,7 @@ RUNS = {
     "M→MM": {
         "source_only": Run(partial(as_in_dann, SourceOnly), 52.2),
         "dann": Run(partial(as_in_dann, dann), 76.6),
-        "dan": Run(partial(as_in_dann, partial(DAN, aligned_layers=["features"])), 76.9),
+        "dan": Run(partial(as_in_dann, partial(DAN, aligned_layers=["fc3"], weight=1.0)), 76.9),
         "coral": Run(partial(as_in_dann, DeepCORAL), 57.7),
     },
     "M→U": {
