@@ -56,6 +56,8 @@ def test_every_methods_parts_open_and_train_on_as_they_did(name, saved, tmp_path
     model = keras.saving.load_model(tmp_path / "again.keras")
     if name == "mcd":
         model.balance_weight = 0  # Version 0.1.0 lacked that term.
+    if name == "shot":
+        model.encoder_rate = 0.03  # It had this rate on a frozen backbone too.
     answers = {
         "teacher_probabilities": np.eye(3, dtype="f")[TARGET_LABELS],
         "teacher_features": np.float32(TARGET.reshape(24, -1)[:, :5]),
