@@ -22,7 +22,6 @@ from kerasda.methods.translating import Translating
 from kerasda.recipe.features import FeatureExtractor, feature_backbone
 
 EPOCHS = 5
-OFFICE31 = {"benchmark": "office31"}
 
 
 class Variant(NamedTuple):
@@ -131,29 +130,36 @@ def run(benchmark: str, task: str, variant: Variant, seed: int) -> dict[str, flo
     return {name: round(float(value), 2) for name, value in result.items()}
 
 
-def table_row(records: Records, benchmark: str, name: str, metric: str = "accuracy") -> list[str]:
-    """Each task's mean over seeds, then the mean over tasks with its deviation over seeds."""
+def grid_of(
+    records: Records, benchmark: str, name: str, metric: str = "accuracy"
+) -> tuple[list[str], np.ndarray]:
+    """Returns the tasks that were run, and a row of results for each seed that has them all."""
     rows = records.find(benchmark=benchmark, variant=name)
     values = {(row["seed"], row["task"]): row[metric] for row in rows}
     tasks = [task for task in TASKS[benchmark] if (0, task) in values]
     seeds = [seed for seed in range(3) if tasks and all((seed, task) in values for task in tasks)]
-    grid = np.array([[values[seed, task] for task in tasks] for seed in seeds])
+    return tasks, np.array([[values[seed, task] for task in tasks] for seed in seeds])
+
+
+def table_row(records: Records, benchmark: str, name: str, metric: str = "accuracy") -> list[str]:
+    """Each task's mean over seeds, then the mean over tasks with its deviation over seeds."""
+    tasks, grid = grid_of(records, benchmark, name, metric)
     cells = {task: f"{grid[:, at].mean():.1f}" for at, task in enumerate(tasks)}
     mean = f"**{grid.mean():.1f}**" if tasks == TASKS[benchmark] else ""
-    if mean and len(seeds) > 1:
+    if mean and len(grid) > 1:
         mean += f" ± {grid.mean(axis=1).std(ddof=1):.1f}"
-    return [name, *(cells.get(task, "not run") for task in TASKS[benchmark]), mean, str(len(seeds))]
+    return [name, *(cells.get(task, "not run") for task in TASKS[benchmark]), mean, str(len(grid))]
 
 
 def write_gains(records: Records) -> None:
     """Writes each method's gain on Office-31, over a source-only run of the same length."""
 
     def mean(name: str) -> float:
-        return float(np.mean([x["accuracy"] for x in records.find(variant=name, **OFFICE31)]))
+        return float(grid_of(records, "office31", name)[1].mean())
 
     published, rows = PUBLISHED["office31"], []
     for name, variant in (MAIN | STRONGER | FULL_LENGTH).items():
-        is_run = records.find(variant=name, **OFFICE31)
+        is_run = grid_of(records, "office31", name)[0] == TASKS["office31"]
         if is_run and variant.method in published.keys() - {"source_only"}:
             control = "source_only, full length" if variant.is_full_length else "source_only"
             theirs = float(published[variant.method]) - float(published["source_only"])
