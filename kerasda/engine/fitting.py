@@ -62,7 +62,7 @@ class Fit:
             raise ValueError(
                 f"`{scores[0]}` can only be monitored for a classifier with a `target`"
             )
-        if "target" not in (*model.requires, *model.adapts_on) and not scores:
+        if _ignores_target(model) and not scores:
             domains.pop("target", None)
         model.begin_fit()
         feeder = Feeder(model, domains, sizes, self.shuffle, self.class_weight)
@@ -103,7 +103,8 @@ class Fit:
         for role, given in data.items():
             limit = self.steps_per_epoch and self.steps_per_epoch * sizes[role]
             domains[role] = model.input_format.domain(given, f"`{role}`", limit, role != "target")
-            if domains[role].image_files and model.input_format.takes_images:
+            is_used = not (role == "target" and _ignores_target(model))
+            if is_used and domains[role].image_files and model.input_format.takes_images:
                 domains[role].pixels(model.input_format.image_size, workers.divided)
             if len(domains) == 1:
                 model.build_for(domains[role], is_source=role == "source")
@@ -125,6 +126,10 @@ class Fit:
         if model.caches_trunk:
             columns["trunk"] = model.target_network.run_trunk(columns.pop("inputs"), domain.name)
         return Batches(columns, size, self.validation_steps)
+
+
+def _ignores_target(model: Trainable) -> bool:
+    return "target" not in (*model.requires, *model.adapts_on)
 
 
 def _split(source: Domain, share: float) -> tuple[Domain, Domain]:

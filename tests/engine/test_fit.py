@@ -294,3 +294,11 @@ def test_the_default_length_follows_the_larger_domain(rows, steps):
     model.compile(run_eagerly=True)
     model.fit(blobs(30, 0), target=blobs(rows, 1)[0], steps_per_epoch=1, verbose=0)
     assert model.schedule.position.step == steps
+
+
+def test_a_target_that_is_not_used_is_not_decoded(tmp_path):
+    target = kerasda.data.load(save_folder(tmp_path, shapes(6, 1)[0]))
+    model = SourceOnly(small_backbone(), bottleneck_units=4)
+    model.compile(run_eagerly=True)
+    model.fit(X, Y, target=target, steps=1, verbose=0)
+    assert not target._decoded
