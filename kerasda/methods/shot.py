@@ -9,8 +9,11 @@ from kerasda.engine.feed import Feed
 from kerasda.losses.common import as_rows, gram, unit_length
 from kerasda.methods import parts
 from kerasda.methods.base import Method, Objectives
+from kerasda.selection.presence import doubtful_classes, rare_classes
 from kerasda.selection.prototypes import PRIOR_VOTES
 from kerasda.types import Batch, Shape, Tensor, Terms
+
+RARE_VOTES = 0.1  # With the usual prior, many rare classes would claim much of a small target.
 
 
 class SHOT(Method):
@@ -20,7 +23,7 @@ class SHOT(Method):
     encoder minimizes `mean H(p) + KL(mean p || shares) + weight * CE(pseudo-labels)`. An input's
     pseudo-label is the nearest of the class centroids, which are found again for each epoch. The
     paper takes the shares to be even; ours are those of the pseudo-labels, since even ones split
-    the common classes of a target.
+    the common classes of a target. A class that the target seems to lack gets no centroid.
 
     Given a trained `backbone` and `head`, call `fit(target=...)` with no source at all.
 
@@ -28,8 +31,6 @@ class SHOT(Method):
         weight: The factor on the pseudo-label term.
         encoder_rate: The learning rate on the target, as a share of the optimizer's. Defaults to
             0.3 on a frozen backbone, else to 0.03, as a whole network would merge classes.
-        least_share: A class gets no centroid if it is predicted less than this often, relative to
-            an even share. Try 0.3 where the target lacks some classes.
         *args, **kwargs: See `Method`.
     """
 
@@ -42,14 +43,12 @@ class SHOT(Method):
         *args: Any,
         weight: float = 0.3,
         encoder_rate: float | None = None,
-        least_share: float = 0.0,
         warmup: float = 0.5,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, warmup=warmup, **kwargs)
         self.weight = weight
         self.encoder_rate = self.or_default(encoder_rate, if_frozen=0.3, if_learning=0.03)
-        self.least_share = least_share
         self.has_new_head = self.head is None
 
     def build_parts(self, shapes: dict[str, Shape]) -> None:
@@ -66,12 +65,13 @@ class SHOT(Method):
         target = feed["target"].sample(parts.SAMPLE_ROWS)
         features, membership = self.network.infer(target, ["bottleneck", "outputs"])
         features = unit_length(features)
-        predicted = np.bincount(membership.argmax(axis=1), minlength=membership.shape[1])
-        membership = membership * (predicted >= self.least_share * predicted.mean())
+        is_rare = rare_classes(membership)
+        membership = membership * ~(is_rare & doubtful_classes(membership))
         for _ in range(2):  # From soft predictions, then from the hard assignments that follow.
             self.centroids.assign(unit_length(ops.matmul(ops.transpose(membership), features)))
             membership = self._pseudo_labels(features)
-        counts = ops.sum(membership, axis=0) + PRIOR_VOTES
+        prior = np.where(is_rare, RARE_VOTES, PRIOR_VOTES).astype(np.float32)
+        counts = ops.sum(membership, axis=0) + prior
         self.shares.assign(counts / ops.sum(counts))
         return feed
 

@@ -12,6 +12,7 @@ import pytest
 
 from kerasda.data import Domain
 from kerasda.methods import DANN, MDD
+from kerasda.selection import presence
 from kerasda_runtime import Classifier, check
 from tests.shifts import CLASSES, shapes, small_backbone
 
@@ -48,7 +49,7 @@ def saved(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", WITH_PARTS)
-def test_every_methods_parts_open_and_train_on_as_they_did(name, saved, tmp_path):
+def test_every_methods_parts_open_and_train_on_as_they_did(name, saved, tmp_path, monkeypatch):
     folder, outputs = saved
     model = keras.saving.load_model(folder / f"{name}.keras")
     np.testing.assert_allclose(model(TARGET[:4]), outputs[f"{name} saved"], atol=1e-5)
@@ -58,6 +59,7 @@ def test_every_methods_parts_open_and_train_on_as_they_did(name, saved, tmp_path
         model.balance_weight = 0  # Version 0.1.0 lacked that term.
     if name == "shot":
         model.encoder_rate = 0.03  # It had this rate on a frozen backbone too.
+        monkeypatch.setattr(presence, "FEWEST_RARE", 1)  # It took no class for absent.
     answers = {
         "teacher_probabilities": np.eye(3, dtype="f")[TARGET_LABELS],
         "teacher_features": np.float32(TARGET.reshape(24, -1)[:, :5]),

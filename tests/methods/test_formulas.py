@@ -102,7 +102,8 @@ def test_mdd():
     )
 
 
-def test_shot():
+def test_shot(monkeypatch):
+    monkeypatch.setattr(presence, "FEWEST_RARE", 1)  # An untrained head makes classes rare.
     model, step = second_step(methods.SHOT, weight=0.7, warmup=0.0)
     plain = Plain(model)
     features, membership = unit(plain.features(TARGET)), plain.outputs(TARGET)

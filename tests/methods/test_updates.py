@@ -194,14 +194,15 @@ def test_shot_adapts_without_a_source_and_keeps_the_classifier():
     assert not np.array_equal(model.backbone.get_weights()[0], backbone)
 
 
-def test_shot_can_leave_out_a_class_that_the_target_lacks():
+@pytest.mark.parametrize("holds_a_few", [False, True])
+def test_shot_leaves_out_a_class_that_the_target_lacks_but_keeps_a_rare_one(holds_a_few):
     inputs, labels = blobs(300, 1)
-    rows = np.r_[np.flatnonzero(labels < 2), 2, 5]  # Two inputs look like the third class.
-    for least_share, classes in ((0.0, 3), (0.3, 2)):
-        model = methods.SHOT(dense_backbone(), least_share=least_share, seed=0)
-        model.compile()
-        model.fit(blobs(300, 0), target=inputs[rows], steps=200, verbose=0)
-        assert np.count_nonzero(np.any(model.centroids.numpy(), axis=1)) == classes
+    rare = np.flatnonzero(labels == 2)[: 8 * holds_a_few]
+    model = methods.SHOT(dense_backbone(), seed=0)
+    model.compile()
+    model.fit(blobs(300, 0), target=np.r_[inputs[labels < 2], inputs[rare]], steps=200, verbose=0)
+    assert model.centroids.numpy()[2].any() == holds_a_few
+    assert (model.shares.numpy()[2] > 0.01) == holds_a_few
 
 
 def test_adabn_stores_the_targets_exact_statistics():

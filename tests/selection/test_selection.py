@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from kerasda.selection import SCORES, Evidence, assign_to_prototypes
+from kerasda.selection import SCORES, Evidence, assign_to_prototypes, presence
 from kerasda.selection.geometry import mutual_neighbours
 
 CENTRES, SHIFT = np.split(np.random.default_rng(0).normal(size=(13, 64)), [12])
@@ -53,3 +53,19 @@ def test_large_domains_are_taken_in_parts(monkeypatch):
     monkeypatch.setattr("kerasda.selection.prototypes.MOST_AT_ONCE", 100)
     (source, labels), (target, truth) = clusters([90, 90, 90, 3], 0), clusters([80] * 4, 1, 1.0)
     assert np.mean(assign_to_prototypes(source, labels, target, 4).argmax(axis=1) == truth) > 0.95
+
+
+def predictions(counts, confidences):
+    rows = np.repeat(np.arange(len(counts)), counts)
+    return np.eye(len(counts))[rows] * np.array(confidences)[rows, None]
+
+
+def test_one_rare_class_of_many_is_put_down_to_the_shift():
+    assert not presence.rare_classes(predictions([1] + [50] * 7, [1] * 8)).any()
+    is_rare = presence.rare_classes(predictions([0, 0, 0, 1, 12, 50, 50, 50], [1] * 8))
+    assert is_rare.tolist() == [True] * 5 + [False] * 3
+
+
+def test_a_class_is_doubtful_if_it_is_predicted_unsurely_or_never():
+    probabilities = predictions([0, 3, 3, 50], [0, 0.5, 0.99, 0.9])
+    assert presence.doubtful_classes(probabilities).tolist() == [True, True, False, False]
