@@ -30,6 +30,7 @@ class Variant(NamedTuple):
     labels_per_class: int = 0
     steps: int | None = None
     is_full_length: bool = False
+    lacks_classes: bool = False
 
 
 MAIN = {
@@ -52,6 +53,10 @@ FULL_LENGTH = {
 STRONGER = {
     "ddc, weight 0.03": Variant("ddc", {"weight": 0.03}),
     "jan, weight 1": Variant("jan", {"weight": 1.0}),
+}
+PARTIAL = {
+    f"{name}, a third of the classes": Variant(name, lacks_classes=True)
+    for name in ("source_only", "dann", "mcc", "shot", "neighbourhood")
 }
 LONGER = {
     "source_only, 5,000 steps": Variant("source_only", steps=5000),
@@ -83,7 +88,8 @@ def variants_of(benchmark: str) -> dict[str, Variant]:
     on_features = {
         name: each for name, each in MAIN.items() if not METHODS[each.method].needs_images
     }
-    return on_features | (FULL_LENGTH | STRONGER | ABLATIONS if benchmark == "office31" else {})
+    others = FULL_LENGTH | STRONGER | ABLATIONS | PARTIAL
+    return on_features | (others if benchmark == "office31" else {})
 
 
 def seeds_of(variant: Variant) -> range:
@@ -104,6 +110,8 @@ def run(benchmark: str, task: str, variant: Variant, seed: int) -> dict[str, flo
     if benchmark != "digits":
         source, target, scored = map(as_features, (source, target, scored))
         backbone = feature_backbone(2048)
+    if variant.lacks_classes:
+        target = scored = target.take(np.flatnonzero(target.required_labels() % 3 == 2))
     labelled = None
     if variant.labels_per_class:
         rows = some_of_each(target.required_labels(), variant.labels_per_class, seed)

@@ -5,7 +5,7 @@ from keras import Sequential, layers
 from scipy.special import entr, log_expit, log_softmax, softmax
 
 from kerasda import methods
-from kerasda.selection import assign_to_prototypes
+from kerasda.selection import assign_to_prototypes, presence
 from tests.methods.test_updates import RAMP, RATE, TARGET, X, Y, second_step
 
 
