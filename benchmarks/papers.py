@@ -44,7 +44,9 @@ def fit(model: Method, steps: int, loss: Any = None, nesterov: bool = False, **d
     return model
 
 
-def as_in_dann(make: Callable[..., Method], source: Domain, target: Domain) -> Method:
+def as_in_dann(
+    make: Callable[..., Method], source: Domain, target: Domain, steps: int = DANN_STEPS
+) -> Method:
     """Trains the network that Ganin and Lempitsky have for MNIST-M."""
     mean = sum(each.sample(1000).pixels(SHAPE[:2]).mean() for each in (source, target)) / 2
     stack = [keras.Input(SHAPE), layers.Rescaling(1 / 255, -float(mean) / 255)]
@@ -54,7 +56,7 @@ def as_in_dann(make: Callable[..., Method], source: Domain, target: Domain) -> M
     hidden = [layers.Dense(100, "relu", name=name) for name in ("fc3", "fc4")]
     head = keras.Sequential([*hidden, layers.Dense(10, "softmax")])
     model = make(backbone, head=head, input_range=(0, 255), seed=0)
-    return fit(model, DANN_STEPS, source=source, target=target)
+    return fit(model, steps, source=source, target=target)
 
 
 def dann(*arguments: Any, **options: Any) -> Method:
@@ -89,6 +91,7 @@ RUNS = {
     "M→MM": {
         "source_only": Run(partial(as_in_dann, SourceOnly), 52.2),
         "dann": Run(partial(as_in_dann, dann), 76.6),
+        "dann, 24,000 steps": Run(partial(as_in_dann, dann, steps=24000), 76.6),
         "dan": Run(partial(as_in_dann, partial(DAN, aligned_layers=["fc3"], weight=1.0)), 76.9),
         "coral": Run(partial(as_in_dann, DeepCORAL), 57.7),
     },
