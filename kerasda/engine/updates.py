@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import keras
 
+from kerasda.engine import fused_adam
 from kerasda.types import Tensor
 
 
@@ -19,6 +20,9 @@ def apply_scaled(
     gradient is not, and it leaves `optimizer.learning_rate` to the user and their callbacks.
     """
     moved = [each for each in zip(gradients, weights, factors, strict=True) if each[0] is not None]
+    if fused_adam.fits(optimizer, moved):
+        fused_adam.apply(optimizer, moved)
+        return
     scaled = [
         (weight, factor, weight.value.read_value())
         for _, weight, factor in moved

@@ -3,6 +3,7 @@
 They stand in only for float32 layers of exactly these classes, and never in an exported graph.
 """
 
+import math
 from collections import Counter
 from functools import partial
 from typing import Any
@@ -77,12 +78,9 @@ def _is_pointwise(call: Call) -> bool:
 def _normalize(layer: layers.BatchNormalization, x: Tensor) -> Tensor:
     """Takes one operation each way, where Keras makes about twenty passes over `x`."""
     y, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(x, *_affine(layer), epsilon=layer.epsilon)
-    count = ops.cast(ops.size(x) // x.shape[-1], "float32")
-    for moving, value in (
-        (layer.moving_mean, mean),
-        (layer.moving_variance, unbiased * (ops.maximum(count - 1, 1) / count)),
-    ):
-        moving.assign(moving * layer.momentum + value * (1 - layer.momentum))
+    bias = ops.cast(1 - 1 / math.prod(ops.shape(x)[:-1]), "float32")
+    for moving, value in ((layer.moving_mean, mean), (layer.moving_variance, unbiased * bias)):
+        moving.assign(moving.value * layer.momentum + value * (1 - layer.momentum))
     return y
 
 

@@ -271,7 +271,8 @@ class Method(keras.Model):
             rate = rate * self.schedule.annealing()
         slow = {id(w) for each in (self.backbone, self.target_parts()[0]) for w in each.weights}
         slow -= set(map(id, decoder.weights_of(self.backbone)))
-        factors = [rate * self.backbone_rate if id(w) in slow else rate for w in weights]
+        slow_rate = rate * self.backbone_rate
+        factors = [slow_rate if id(w) in slow else rate for w in weights]
         updates.follow_learning_rate(optimizer, self.optimizer)
         updates.apply_scaled(optimizer, tape.gradient(loss, weights), weights, factors)
 

@@ -1,0 +1,51 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from kerasda.engine import fused_adam, updates
+
+GRADIENTS = np.random.default_rng(0).normal(size=(5, 2, 3)).astype("f")
+FACTORS = (1.0, 0.1)
+OPTIONS = [
+    {},
+    {"learning_rate": keras.optimizers.schedules.ExponentialDecay(0.1, 2, 0.5), "epsilon": 0.1},
+    {"amsgrad": True, "beta_2": 0.5},
+    {"clipnorm": 0.1},
+    {"weight_decay": 0.5},
+    {"gradient_accumulation_steps": 2},
+]
+
+
+def trained(apply, options, constraint=None):
+    optimizer = keras.optimizers.Adam(**{"learning_rate": 0.1} | options)
+    weights = [keras.Variable(np.ones(3, "f")) for _ in FACTORS]
+    weights[0].constraint = constraint
+    optimizer.build(weights)
+    for gradients in GRADIENTS:
+        apply(optimizer, [*map(tf.constant, gradients)], weights, FACTORS)
+    return np.concatenate([np.ravel(each) for each in (*weights, *optimizer.variables)])
+
+
+def as_keras_does(optimizer, gradients, weights, factors):
+    before = [weight.numpy() for weight in weights]
+    optimizer.apply(gradients, weights)
+    for weight, old, factor in zip(weights, before, factors, strict=True):
+        weight.assign(old + factor * (weight - old))
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_weights_and_moments_are_those_of_keras(options):
+    ours, theirs = (trained(apply, options) for apply in (updates.apply_scaled, as_keras_does))
+    np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+
+def test_a_constraint_still_holds():
+    weight = trained(updates.apply_scaled, {}, keras.constraints.UnitNorm())[:3]
+    assert np.linalg.norm(weight) == pytest.approx(1)
+
+
+def test_only_dense_gradients_are_fused():
+    optimizer, weight = keras.optimizers.Adam(), keras.Variable(np.ones(3, "f"))
+    assert fused_adam.fits(optimizer, [(tf.ones(3), weight, 1.0)])
+    assert not fused_adam.fits(optimizer, [(tf.IndexedSlices(tf.ones(1), [0]), weight, 1.0)])
