@@ -23,7 +23,7 @@ ELSEWHERE = {
     "cellavision→tecom": "white_cells",
 }
 HARD_KINDS = ("a third of the classes", "long tail", "100 images", "15 images", "50:1 source")
-BUDGETS_MB = {"A→W, 12 MB": 12}
+BUDGETS_MB = {f"{task}, 12 MB": 12 for task in ("A→W", "A→A, no shift", "D→A, 100 images")}
 RECIPE_SUITES = {
     "office31": TASKS["office31"],
     "elsewhere": [*ELSEWHERE],
@@ -54,9 +54,9 @@ def domains_of(benchmark: str, task: str) -> tuple[Domain, Domain, Domain]:
 
 def recipe_domains(name: str) -> tuple[Domain, Domain, Domain]:
     """Returns the source, the target to adapt to, and target images that no run may see."""
-    task, _, kind = name.partition(", ")
     if name in BUDGETS_MB:
-        return recipe_domains(task)
+        return recipe_domains(name.rpartition(", ")[0])
+    task, _, kind = name.partition(", ")
     if task in TASKS["digits"]:
         return domains_of("digits", task)
     if task in ELSEWHERE:
