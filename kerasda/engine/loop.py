@@ -125,7 +125,7 @@ class Loop:
     def _stepper(self, adapting: bool) -> Stepper:
         if adapting not in self.steppers:
             example = self._batches(range(1), adapting)
-            self.steppers[adapting] = Stepper(self.model, example, self.total_steps)
+            self.steppers[adapting] = Stepper(self.model, example)
         return self.steppers[adapting]
 
     def _batches(self, steps: range, adapting: bool) -> dict[str, Columns]:

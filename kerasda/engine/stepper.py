@@ -1,8 +1,5 @@
 """Compiles a model's `train_step` for its devices, and runs many steps in one call."""
 
-import re
-from typing import Any
-
 import keras
 import tensorflow as tf
 
@@ -11,9 +8,6 @@ from kerasda.engine.feed import Columns
 from kerasda.engine.protocols import Trainable
 from kerasda.types import Batch, Reading, Tensor
 
-FEWEST_STEPS_TO_COMPILE = 1000  # On a CPU it takes about a second, and saves a millisecond a step.
-SLOW_OR_OPAQUE = re.compile("Conv|Pool|While|If$|Call$")
-
 
 class Stepper:
     """Takes training steps on arrays of shape `[steps, batch size, ...]`.
@@ -21,17 +15,13 @@ class Stepper:
     Args:
         model: The method being trained.
         example: Arrays of the shapes and types that it will be called with.
-        total_steps: The length of the whole `fit`, which decides whether compiling for a CPU pays.
     """
 
-    def __init__(self, model: Trainable, example: dict[str, Columns], total_steps: int = 0) -> None:
+    def __init__(self, model: Trainable, example: dict[str, Columns]) -> None:
         signature = keras.tree.map_structure(
             lambda array: tf.TensorSpec((None, *array.shape[1:]), array.dtype), example
         )
         self.step = replicas.replicated(model, model.train_step)
-        if total_steps >= FEWEST_STEPS_TO_COMPILE and _user_left_xla_open(model):
-            first = keras.tree.map_structure(lambda array: tf.constant(array[0]), example)
-            self.step = _compiled_if_dense(self.step, first)
         self.term_names: list[str] = []
         self.reading_names: list[str] = []
         traced = tf.function(self._run, autograph=False).get_concrete_function(signature)
@@ -60,21 +50,3 @@ class Stepper:
         start = (0, tf.TensorArray("float32", steps))
         _, terms = tf.while_loop(lambda index, _: index < steps, body, start, parallel_iterations=1)
         return terms.stack()
-
-
-def _user_left_xla_open(model: Trainable) -> bool:
-    is_settled = model.jit_compile or model.run_eagerly or tf.distribute.has_strategy()
-    return model.compiled_with.jit_compile == "auto" and not is_settled
-
-
-def _compiled_if_dense(step: Any, batch: Batch) -> Any:
-    """On a CPU, XLA speeds up dense layers and their optimizer but slows down convolutions."""
-    traced = step.get_concrete_function(batch)
-    if any(SLOW_OR_OPAQUE.search(each.type) for each in traced.graph.get_operations()):
-        return step
-    compiled = tf.function(lambda batch: traced(batch), jit_compile=True, autograph=False)
-    try:
-        compiled.experimental_get_compiler_ir(batch)(stage="hlo")
-    except ValueError:  # A user's layer, loss or metric has an operation that XLA lacks.
-        return step
-    return compiled

@@ -404,8 +404,8 @@ class Method(keras.Model):
             optimizer: Defaults to Adam. A method that alternates clones it for each objective.
             loss: The task's loss. Defaults to cross-entropy for classes.
             metrics: What to measure on the source. With the default loss, defaults to accuracy.
-            jit_compile: `"auto"` compiles the whole step with XLA on a GPU, and on a CPU if it is
-                dense and `fit` is long. A step that runs on several replicas is not compiled.
+            jit_compile: `"auto"` compiles the whole step with XLA on a GPU. A step that runs on
+                several replicas is not compiled.
             anneal: Whether updates shrink to zero over each `fit`, on top of the optimizer's
                 learning rate. Defaults to true only for the default optimizer.
             **kwargs: The other arguments of `keras.Model.compile`.
