@@ -40,7 +40,9 @@ def lower(method: type[Method], path: Path) -> None:
 
     program = step.experimental_get_compiler_ir(batch)(stage="stablehlo")
     traced = step.get_concrete_function(batch)
-    variables = {id(each.handle): each for each in traced.variables}
+    # The fused Adam reaches its moments by their handles, so the trace does not list them.
+    moments = [each for optimizer in model.optimizers.values() for each in optimizer.variables]
+    variables = {id(each.handle): each for each in (*traced.variables, *moments)}
     captured = [variables.get(id(each), each) for each in traced.captured_inputs]
     arguments = [each.numpy() for each in (*tf.nest.flatten(batch), *captured)]
     text = np.frombuffer(portable(program).encode(), np.uint8)
