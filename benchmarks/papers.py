@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 from keras import layers
 
 from benchmarks.records import COMMIT, Records, write_table
@@ -82,22 +83,33 @@ def as_in_shot(adapts: bool, source: Domain, target: Domain) -> Method:
     return fit(model, steps, nesterov=True, target=target, steps_per_epoch=epoch)
 
 
+def without_margin(domain: Domain) -> Domain:
+    """Cuts MNIST-M's 32 pixels to MNIST's 28. Resizing would make its digits an eighth smaller."""
+    is_padded = domain.name.startswith("mnist_m")
+    return domain.with_inputs(np.asarray(domain.inputs)[:, 2:-2, 2:-2]) if is_padded else domain
+
+
 class Run(NamedTuple):
+    """How to train, and the accuracy with and without adapting in the paper that has the figure."""
+
     train: Callable[[Domain, Domain], Method]
     published: float
+    published_control: float
 
 
 RUNS = {
     "M→MM": {
-        "source_only": Run(partial(as_in_dann, SourceOnly), 52.2),
-        "dann": Run(partial(as_in_dann, dann), 76.6),
-        "dann, 24,000 steps": Run(partial(as_in_dann, dann, steps=24000), 76.6),
-        "dan": Run(partial(as_in_dann, partial(DAN, aligned_layers=["fc3"], weight=1.0)), 76.9),
-        "coral": Run(partial(as_in_dann, DeepCORAL), 57.7),
+        "source_only": Run(partial(as_in_dann, SourceOnly), 52.2, 52.2),
+        "dann": Run(partial(as_in_dann, dann), 76.6, 52.2),
+        "dann, 24,000 steps": Run(partial(as_in_dann, dann, steps=24000), 76.6, 52.2),
+        "dan": Run(
+            partial(as_in_dann, partial(DAN, aligned_layers=["fc3"], weight=1.0)), 76.9, 63.6
+        ),
+        "coral": Run(partial(as_in_dann, DeepCORAL), 57.7, 63.6),
     },
     "M→U": {
-        "source_only": Run(partial(as_in_shot, False), 79.7),
-        "shot": Run(partial(as_in_shot, True), 97.9),
+        "source_only": Run(partial(as_in_shot, False), 79.7, 79.7),
+        "shot": Run(partial(as_in_shot, True), 97.9, 79.7),
     },
 }
 
@@ -109,7 +121,7 @@ def write_results(records: Records) -> None:
         for method, run in runs.items():
             if {(task, method), (task, "source_only")} <= found.keys():
                 gain = found[task, method] - found[task, "source_only"]
-                published_gain = run.published - runs["source_only"].published
+                published_gain = run.published - run.published_control
                 cells = found[task, method], run.published
                 gains = (f"{each:+.1f}" if each else "" for each in (gain, published_gain))
                 rows.append([task, method, *(f"{each:.1f}" for each in cells), *gains])
@@ -127,7 +139,7 @@ def main() -> None:
             is_wanted = method in (arguments.methods or [method])
             if is_wanted and not records.find(task=task, method=method):
                 keras.utils.set_random_seed(0)
-                source, target, scored = domains_of("digits", task)
+                source, target, scored = map(without_margin, domains_of("digits", task))
                 accuracy = run.train(source, target).evaluate(scored, verbose=0, return_dict=True)
                 score = round(100 * accuracy["accuracy"], 1)
                 records.add(task=task, method=method, commit=COMMIT, accuracy=score)
