@@ -41,8 +41,7 @@ WHOLE_FITS = (200, 1000, 10_000)  # These are steps of DANN on the head.
 
 
 def measure(library: str, work: Workload) -> dict[str, Any]:
-    # This is not timed, and comes first so that each library sets TensorFlow up its own way.
-    importlib.import_module(PACKAGES.get(library, library))
+    importlib.import_module(PACKAGES.get(library, library))  # Imports are not timed.
     module = importlib.import_module(f"benchmarks.peers.{LIBRARIES[library]}")
     start = time.perf_counter()
     getattr(module, f"{library}_fit")(work)

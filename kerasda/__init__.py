@@ -7,7 +7,6 @@ Importing the package registers its classes with Keras, so that saved models ope
 
 import importlib
 import os
-import platform
 from typing import Any
 
 __all__ = [
@@ -23,10 +22,6 @@ __all__ = [
     "retrieval",
     "selection",
 ]
-
-# oneDNN trains convolutions a third faster on x86 CPUs for which TensorFlow leaves it off.
-if platform.machine() in ("x86_64", "AMD64"):
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 if not os.environ.get("KERASDA_LAZY_IMPORTS"):
     from kerasda import backbones, callbacks, data, layers, losses, methods, retrieval, selection

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import platform
 import shlex
 import sys
 from functools import cache, partial
@@ -432,6 +433,8 @@ def main() -> None:
     escape_unprintable_text()
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Or it takes all of the memory.
+    if platform.machine() in ("x86_64", "AMD64"):
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Some CPUs go without it by default.
     os.environ["KERASDA_LAZY_IMPORTS"] = "1"  # Most commands need no TensorFlow.
     # TensorFlow sizes its thread pools by the machine, whatever the container's quota.
     for pool in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"):

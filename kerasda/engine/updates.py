@@ -19,10 +19,10 @@ def apply_scaled(
     Scaling the update is a learning-rate multiplier under any optimizer, which scaling the
     gradient is not, and it leaves `optimizer.learning_rate` to the user and their callbacks.
     """
-    moved = [each for each in zip(gradients, weights, factors, strict=True) if each[0] is not None]
-    if fused_adam.fits(optimizer, moved):
-        fused_adam.apply(optimizer, moved)
+    if fused_adam.fits(optimizer, gradients, weights):
+        fused_adam.apply(optimizer, gradients, weights, factors)
         return
+    moved = [each for each in zip(gradients, weights, factors, strict=True) if each[0] is not None]
     scaled = [
         (weight, factor, weight.value.read_value())
         for _, weight, factor in moved

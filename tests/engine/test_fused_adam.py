@@ -4,6 +4,8 @@ import pytest
 import tensorflow as tf
 
 from kerasda.engine import fused_adam, updates
+from kerasda.methods import DANN
+from tests.shifts import shapes, small_backbone
 
 GRADIENTS = np.random.default_rng(0).normal(size=(5, 2, 3)).astype("f")
 FACTORS = (1.0, 0.1)
@@ -47,5 +49,27 @@ def test_a_constraint_still_holds():
 
 def test_only_dense_gradients_are_fused():
     optimizer, weight = keras.optimizers.Adam(), keras.Variable(np.ones(3, "f"))
-    assert fused_adam.fits(optimizer, [(tf.ones(3), weight, 1.0)])
-    assert not fused_adam.fits(optimizer, [(tf.IndexedSlices(tf.ones(1), [0]), weight, 1.0)])
+    optimizer.build([weight])
+    assert fused_adam.fits(optimizer, [tf.ones(3)], [weight])
+    assert not fused_adam.fits(optimizer, [tf.IndexedSlices(tf.ones(1), [0])], [weight])
+
+
+@pytest.mark.parametrize(
+    ("order", "has_gradient"), [([0, 1], [0, 1]), ([1, 0], [0, 1]), ([1], [1])]
+)
+def test_a_weight_keeps_its_own_moments(order, has_gradient):
+    optimizer, weights = keras.optimizers.Adam(), [keras.Variable([1.0]) for _ in range(2)]
+    optimizer.build(weights)
+    gradients = [tf.ones(1) if each else None for each in has_gradient]
+    updates.apply_scaled(optimizer, gradients, [weights[at] for at in order], [1.0] * len(order))
+    moved = [bool(each.numpy() != 1) for each in weights]
+    assert moved == [at == order[-1] for at in range(2)]
+    assert [bool(each.numpy() != 0) for each in optimizer.variables[2::2]] == moved
+
+
+def test_a_default_fit_is_fused(monkeypatch):
+    monkeypatch.setattr(keras.optimizers.Adam, "update_step", None)
+    model, (images, labels) = DANN(small_backbone()), shapes(12, 0)
+    model.compile(run_eagerly=True)
+    model.fit((images, labels), target=images, epochs=1, steps_per_epoch=2, verbose=0)
+    assert model.optimizer.iterations == 2
