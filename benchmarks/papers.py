@@ -100,7 +100,6 @@ class Run(NamedTuple):
 RUNS = {
     "M→MM": {
         "source_only": Run(partial(as_in_dann, SourceOnly), 52.2, 52.2),
-        "dann": Run(partial(as_in_dann, dann), 76.6, 52.2),
         "dann, 24,000 steps": Run(partial(as_in_dann, dann, steps=24000), 76.6, 52.2),
         "dan": Run(
             partial(as_in_dann, partial(DAN, aligned_layers=["fc3"], weight=1.0)), 76.9, 63.6
