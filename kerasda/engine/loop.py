@@ -75,15 +75,13 @@ class Loop:
 
     def _run_epoch_or_undo(self, start: int, end: int) -> Logs:
         model, resumed_at = self.model, self.model.schedule.position.step
-        moments = [x for optimizer in model.optimizers.values() for x in optimizer.variables]
-        last_good = [(x, x.value.read_value()) for x in (*model.weights, *moments)]
+        undo = _checkpoint(model)
         logs = self._run_epoch(start, end)
         terms = {*self._stepper(adapting=True).term_names, "task_loss"} - {"loss"}
         broken = sorted(name for name in terms if not math.isfinite(logs.get(name, 0)))
         if broken or any(map(_has_nan, model.trainable_weights)):
             stopped_at = model.schedule.position.step
-            for variable, value in last_good:
-                variable.assign(value)
+            undo()
             raise FloatingPointError(
                 f"{', '.join(broken) or 'Training'} stopped being finite by step {stopped_at}. "
                 f"The weights and optimizers are back at step {resumed_at}. "
@@ -97,6 +95,8 @@ class Loop:
         step, adapts_from = resumed_at, max(resumed_at, adaptation_step)
         # Every epoch has the same columns: a term that its phase lacks is 0, and a reading is NaN.
         stepper = self._stepper(adapting=True)
+        if end <= adaptation_step and not stepper.term_names:
+            self._rehearse(stepper)
         sums = Counter(
             dict.fromkeys(stepper.term_names + ["task_loss"] * bool(adaptation_step), 0.0)
         )
@@ -122,6 +122,13 @@ class Loop:
         absent = dict.fromkeys(sums, 0.0) | dict.fromkeys(stepper.reading_names, math.nan)
         return with_floats(absent | logs)
 
+    def _rehearse(self, stepper: Stepper) -> None:
+        """Finds the names of an eager step's terms, and leaves the model as it was."""
+        undo = _checkpoint(self.model)
+        stepper(self._batches(range(1), adapting=True))
+        undo()
+        self.model.reset_metrics()
+
     def _stepper(self, adapting: bool) -> Stepper:
         if adapting not in self.steppers:
             example = self._batches(range(1), adapting)
@@ -131,6 +138,18 @@ class Loop:
     def _batches(self, steps: range, adapting: bool) -> dict[str, Columns]:
         roles = self.model.adapts_on if adapting else ("source", "target_labelled")
         return {role: each.take(steps) for role, each in self.feeder.feed.items() if role in roles}
+
+
+def _checkpoint(model: Trainable) -> Callable[[], None]:
+    """Returns a function that puts the weights and optimizers back as they are now."""
+    moments = [x for optimizer in model.optimizers.values() for x in optimizer.variables]
+    saved = [(x, x.value.read_value()) for x in (*model.weights, *moments)]
+
+    def undo() -> None:
+        for variable, value in saved:
+            variable.assign(value)
+
+    return undo
 
 
 def _has_nan(variable: keras.Variable) -> bool:

@@ -12,6 +12,8 @@ from kerasda.types import Batch, Reading, Tensor
 class Stepper:
     """Takes training steps on arrays of shape `[steps, batch size, ...]`.
 
+    The names of a step's terms and readings are known once it has been traced, or has run eagerly.
+
     Args:
         model: The method being trained.
         example: Arrays of the shapes and types that it will be called with.
@@ -24,8 +26,9 @@ class Stepper:
         self.step = replicas.replicated(model, model.train_step)
         self.term_names: list[str] = []
         self.reading_names: list[str] = []
-        traced = tf.function(self._run, autograph=False).get_concrete_function(signature)
-        self.run = self._run if model.run_eagerly else traced
+        self.run = self._run
+        if not model.run_eagerly:
+            self.run = tf.function(self._run, autograph=False).get_concrete_function(signature)
 
     def __call__(self, batches: dict[str, Columns]) -> dict[str, float]:
         """Returns the sum of each loss term and reading over the steps."""

@@ -119,6 +119,23 @@ def test_dah_heeds_class_weights():
     assert not same_weights(plain, fit({0: 0.1}))
 
 
+@pytest.mark.parametrize("warmup", [0.0, 0.5])
+def test_an_eager_step_is_never_traced_and_trains_as_a_traced_one(warmup):
+    def needs_numpy(labels, outputs):
+        assert np.isfinite(outputs.numpy()).all()
+        return keras.losses.sparse_categorical_crossentropy(labels, outputs)
+
+    def fit(loss, **options):
+        model = DANN(dense_backbone(), bottleneck_units=8, warmup=warmup, seed=0)
+        model.compile(keras.optimizers.SGD(0.1, 0.9), loss, **options)
+        return model.fit(X, Y, target=X + 1, epochs=4, batch_size=8, verbose=0).history
+
+    eager, traced = fit(needs_numpy, run_eagerly=True), fit("sparse_categorical_crossentropy")
+    assert eager.keys() == traced.keys()
+    for name, values in traced.items():
+        np.testing.assert_allclose(eager[name], values, rtol=1e-4)
+
+
 def test_training_goes_on_after_a_nan_as_if_it_had_not_been():
     def fit(*spoiled):
         model = DANN(dense_backbone(), bottleneck_units=8, seed=0)

@@ -30,8 +30,7 @@ def watched(model):
     batches, step = [], model.train_step
 
     def watch(batch):
-        if tf.executing_eagerly():
-            batches.append(keras.tree.map_structure(np.asarray, batch))
+        batches.append(keras.tree.map_structure(np.asarray, batch))
         return step(batch)
 
     model.train_step = watch
