@@ -5,7 +5,8 @@ from typer.testing import CliRunner
 from kerasda_apps.cli import app
 
 
-def test_the_demo_reads_handwriting(tmp_path):
+def test_the_demo_reads_handwriting(tmp_path, monkeypatch):
+    monkeypatch.setattr("kerasda.recipe.plans.DIRECT_STEPS", 1000)
     output = (
         CliRunner().invoke(app, ["demo", "--out", str(tmp_path)], catch_exceptions=False).stdout
     )

@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
-from kerasda.methods import METHODS
+from kerasda.methods import METHODS, Method
 from kerasda_export import export
 from tests.apps.test_cli import call
 from tests.shifts import CLASSES, fill_in, save_folder, save_scenes, scenes, shapes
@@ -66,6 +66,7 @@ def test_regression(run):
 def test_the_manuals_python(page, tmp_path, monkeypatch, needs_weights):
     needs_weights("mobilenet_v2")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Method, "steps_for", lambda *_: 60)
     monkeypatch.setitem(METHODS, "minimum_entropy", None)  # So that it is taken out again.
     save_folder(tmp_path / "labelled", *shapes(30, 0))
     save_folder(tmp_path / "camera", shapes(30, 1)[0])
