@@ -180,7 +180,7 @@ def open_image(path: Path) -> ImageFile.ImageFile:
     """Reads the header of an image file."""
     if (suffix := path.suffix.lower()) in UNSUPPORTED_SUFFIXES:
         raise ValueError(f"{suffix} files are unreadable: convert them to PNG, TIFF or JPEG")
-    with open(path, "rb") as file:
+    with open(path, "rb", buffering=0) as file:
         if file.read(11)[4:] in HEIF_HEADERS:
             import pillow_heif
 
@@ -194,6 +194,13 @@ def bit_depth(image: ImageFile.ImageFile) -> int:
         return 32
     is_deep_colour = any(re.search(r"RGB[AX]?;16[BLN]", str(tile[3])) for tile in image.tile)
     return 16 if is_deep_colour or image.mode.startswith("I;16") else 8
+
+
+def is_deep_image(path: Path) -> bool:
+    """Whether a file is a readable image with more than 8 bits a channel."""
+    with suppress(ValueError), decoding(path), open_image(path) as image:
+        return bit_depth(image) > 8
+    return False
 
 
 def transposition(image: Image.Image) -> Image.Transpose | None:
@@ -311,14 +318,16 @@ def measure_pixel_range(paths: Iterable[Path], region: Region | None = None) -> 
                 frames = (frame for _, frame in decode_video(path, every=1))
                 deep = takewhile(lambda frame: isinstance(frame, np.ndarray), frames)
                 return [extremes(crop(frame, region)) for frame in deep]
-            with open_image(path) as image:
-                if bit_depth(image) > 8:
-                    return [extremes(crop(decode_image(path), region))]
+            return [extremes(crop(decode_image(path), region))]
         return []
 
-    candidates = (path for path in paths if path.suffix.lower() in DEEP_SUFFIXES or is_video(path))
-    measured = map_ahead(lambda some: list(map(measure, some)), batched(candidates))
-    return choose_pixel_range(pair for some in measured for pairs in some for pair in pairs)
+    # Pillow reads headers in Python, so threads would only slow that down.
+    candidates = (
+        path
+        for path in paths
+        if is_video(path) or (path.suffix.lower() in DEEP_SUFFIXES and is_deep_image(path))
+    )
+    return choose_pixel_range(chain.from_iterable(map_ahead(measure, candidates)))
 
 
 def to_8_bits(pixels: np.ndarray, pixel_range: PixelRange | None) -> np.ndarray:

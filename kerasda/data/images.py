@@ -24,6 +24,7 @@ from kerasda_runtime import (
     Size,
     bit_depth,
     decoding,
+    is_deep_image,
     open_image,
     read_batches,
     read_image,
@@ -62,7 +63,7 @@ class ImageFile(NamedTuple):
     def digest(self) -> bytes:
         """Hashes the file's bytes, together with any preprocessing that changes its pixels."""
         digest, preprocessing = file_digest(self.path), self.preprocessing
-        if preprocessing.pixel_range and not is_deep(self.path):
+        if preprocessing.pixel_range and not is_deep_image(self.path):
             preprocessing = replace(preprocessing, pixel_range=None)
         if preprocessing == NO_PREPROCESSING:
             return digest
@@ -84,12 +85,6 @@ def read_header(path: Path) -> Header:
         has_exif = image.format != "TIFF" and "exif" in image.info
         is_sideways = has_exif and transposition(image) in SIDEWAYS
     return Header(height, width, bits) if is_sideways else Header(width, height, bits)
-
-
-def is_deep(path: Path) -> bool:
-    with suppress(ValueError):
-        return read_header(path).bits > 8
-    return False
 
 
 def file_digest(path: Path) -> bytes:
