@@ -24,7 +24,8 @@ def run(step: dict[str, Any]) -> tuple[float, float]:
     from jax.extend.backend import get_backend
 
     device = jax.devices()[0]
-    program = get_backend().compile_and_load(step["program"].tobytes().decode(), [device])
+    text = step["program"].tobytes().decode().replace("DEFAULT", "HIGHEST")  # These are precisions.
+    program = get_backend().compile_and_load(text, [device])
     count = sum(name.startswith("arr_") for name in step)
     times = []
     for _ in range(TIMED_STEPS):
@@ -48,7 +49,9 @@ def main() -> int:
         lower_all(FOLDER)
     if arguments.lower_only:
         return 0
-    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # The reference was computed in float32.
+    # The reference was computed in float32, so the GPU must not round to TF32.
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+    os.environ["XLA_FLAGS"] = "--xla_gpu_enable_triton_gemm=false"
     import jax
 
     jax.config.update("jax_enable_x64", True)
